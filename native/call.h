@@ -1,0 +1,96 @@
+// One call of an op, from Python's arguments to its results.
+#pragma once
+
+#include <atomic>
+
+#include "framework.h"
+#include "op.h"
+
+namespace opwright {
+
+// What OW_LOG's level must not exceed.
+inline std::atomic<int> log_level{0};
+
+class Call {
+ public:
+  // Checks everything about the arguments. It writes to none of them, and loads no library.
+  Call(Op& op, PyObject* const* args, Py_ssize_t positional, PyObject* keywords);
+
+  Ref Run();
+
+  // (device, combination, the results' shapes), for opwright.explain.
+  Ref Describe() const;
+
+ private:
+  friend class Host;
+
+  // Names a tensor in a message: an argument or a destination, and its place if that is a list.
+  struct Place {
+    int slot;
+    int64_t index;
+  };
+
+  // arguments.cc
+  void Bind(PyObject* const* args, Py_ssize_t positional, PyObject* keywords);
+  Value ReadArgument(int slot, PyObject* given);
+  Value ReadTensors(int slot, PyObject* given);
+  void ReadTensor(Place place, PyObject* given, Tensor& tensor);
+  void ReadDestinations(PyObject* given);
+
+  // memory.cc
+  void FindDevice();
+  void FixLayouts();
+  void CheckDestinations();
+  void CheckOverlaps();
+  void Copy(Place place, Tensor& tensor);
+
+  // call.cc
+  Ref SolveInPython();
+  void Solve();
+  [[noreturn]] void Reject();
+  Framework& Allocator();
+  void AllocateResult(int result);
+  void Allocate(int result, const int64_t* sizes, int ndim, Tensor& tensor);
+  OwValue Pack(const Param& param, const Value& value);
+  Ref Result(int result, const OwValue& value) const;
+  Ref Intercept();
+
+  const Param& ParamAt(int slot) const {
+    return slot < arg_count_ ? plan_.args[slot] : plan_.results[slot - arg_count_];
+  }
+  bool Written(int slot) const { return slot >= arg_count_ || plan_.args[slot].mut; }
+  Ref Label(Place place) const;    // 'xs[1]'
+  Ref Subject(Place place) const;  // concat: 'xs[1]'
+
+  template <class... Parts>
+  [[noreturn]] void Refuse(Place place, const char* format, Parts... parts) const {
+    const Ref reason = Ref::Own(PyUnicode_FromFormat(format, parts...));
+    Raise(errors.argument, "%U %U", Subject(place).get(), reason.get());
+  }
+
+  // Visits every tensor that the caller gave, destinations included.
+  template <class Visit>
+  void ForEachTensor(Visit visit) {
+    for (int slot = 0; slot < arg_count_ + result_count_; ++slot) {
+      if (slots_[slot].tag < Value::kTensor) continue;
+      for (int64_t i = 0; i < slots_[slot].size; ++i)
+        visit(Place{slot, i}, slots_[slot].tensors[i]);
+    }
+  }
+
+  Op& op_;
+  const Plan& plan_;
+  const int arg_count_, result_count_;
+  Arena arena_;
+  PyObject** given_;  // each argument, then `out=` and `device=`; null if not given
+  Value* slots_;
+  Value* shapes_;  // per result: a run, or for a list, a span of runs
+  Framework* framework_ = nullptr;
+  Place first_tensor_{};   // the one that decided the framework
+  bool gradient_ = false;  // some argument is recording one
+  bool writes_;            // there is a `mut` argument or a destination
+  OwDevice device_ = kCpu;
+  int combination_ = 0;
+};
+
+}  // namespace opwright

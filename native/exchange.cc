@@ -1,0 +1,170 @@
+// The fast paths of torch and Paddle, over DLPack's C exchange API.
+//
+// That API also hands out tensors that a kernel must not take as they are: ones that record
+// gradients, lazy negations, ones being traced. The guards here send those to the adapter.
+#include "framework.h"
+
+namespace opwright {
+namespace {
+
+struct Managed {
+  uint32_t major, minor;
+  void* manager;
+  void (*deleter)(Managed*);
+  uint64_t flags;
+  OwTensor tensor;
+};
+
+// Version 1.3 of DLPackExchangeAPI. The adapters check the version.
+struct ExchangeApi {
+  uint32_t major, minor;
+  void* older;
+  int (*allocate)(OwTensor* prototype, Managed** made, void* context,
+                  void (*on_error)(void*, const char*, const char*));
+  int (*managed_from_object)(void* object, Managed** out);
+  int (*object_from_managed)(Managed* managed, void** object);
+  int (*view)(void* object, OwTensor* out);
+  int (*current_stream)(int32_t device_type, int32_t device_id, void** stream);
+};
+
+bool IsTrue(PyObject* answer) { return Ref::Own(answer).get() != Py_False; }
+
+// A property of a C class, read without searching the instance and its bases each time.
+class Property {
+ public:
+  Property(PyObject* type, const char* name)
+      : descriptor_(Attribute(type, name)),
+        get_(reinterpret_cast<descrgetfunc>(
+            PyType_GetSlot(Py_TYPE(descriptor_.get()), Py_tp_descr_get))) {
+    if (!get_) Raise(PyExc_TypeError, "%R has no property '%s'", type, name);
+  }
+  bool Of(PyObject* object) const {
+    return IsTrue(get_(descriptor_, object, reinterpret_cast<PyObject*>(Py_TYPE(object))));
+  }
+
+ private:
+  Ref descriptor_;
+  descrgetfunc get_;
+};
+
+PyObject* CallWith(PyObject* function, PyObject* argument) {
+  return PyObject_CallFunctionObjArgs(function, argument, nullptr);
+}
+
+class Exchange : public Framework {
+ public:
+  explicit Exchange(PyObject* adapter)
+      : Framework(adapter),
+        tensor_class_(Attribute(adapter, "tensor_class")),
+        grad_enabled_(Attribute(adapter, "grad_enabled")),
+        api_(static_cast<ExchangeApi*>(PyCapsule_GetPointer(
+            Attribute(tensor_class_, "__dlpack_c_exchange_api__"), "dlpack_exchange_api"))) {
+    Check(api_);
+  }
+
+  void* Stream(OwDevice device) override {
+    void* stream = nullptr;
+    Check(api_->current_stream(device.type, device.id, &stream) == 0);
+    return stream;
+  }
+
+ protected:
+  bool View(PyObject* object, Tensor& tensor) {
+    OwTensor view;
+    if (api_->view(object, &view) != 0) {
+      PyErr_Clear();  // the adapter looks again, and says what is wrong with it
+      return false;
+    }
+    const DType dtype = FromDLPack(view.dtype);
+    if (dtype == kOtherDType || view.ndim < 0 || view.ndim > OW_MAX_RANK || !view.data)
+      return false;
+    tensor.Set(static_cast<char*>(view.data) + view.byte_offset, view.device, dtype, view.ndim,
+               view.shape, view.strides, 1);
+    tensor.readonly = false;
+    return !tensor.empty;
+  }
+
+  bool GradEnabled() const { return IsTrue(PyObject_CallNoArgs(grad_enabled_)); }
+
+  Ref tensor_class_, grad_enabled_;
+  const ExchangeApi* api_;
+};
+
+class Torch : public Exchange {
+ public:
+  using Exchange::Exchange;
+
+  bool ReadFast(PyObject* object, Tensor& tensor) override {
+    return !Transforming() && View(object, tensor) &&
+           !(requires_grad_.Of(object) && GradEnabled()) && !IsTrue(CallWith(is_neg_, object)) &&
+           !(IsComplex(tensor.dtype) && IsTrue(CallWith(is_conj_, object)));
+  }
+
+ private:
+  // Whether a dispatch mode, forward-mode differentiation or torch.jit.trace is active.
+  bool Transforming() const {
+    if (PyDict_GetItem(dispatch_globals_, in_dispatch_mode_) != Py_False) return true;
+    PyObject* level = PyDict_GetItem(forward_ad_globals_, forward_ad_level_);
+    return !level || AsInt(level) >= 0 || IsTrue(PyObject_CallNoArgs(is_tracing_));
+  }
+
+  // Not through the exchange API, whose tensors can never be resized.
+  Ref AllocateFast(DType, const int64_t* sizes, int ndim, OwDevice, const Tensor* model,
+                   Tensor& tensor) override {
+    if (!model) return {};
+    const bool alike = model->contiguous && model->HasShape(sizes, ndim);
+    Ref made = Ref::Own(alike ? CallWith(empty_like_, model->object)
+                              : PyObject_CallFunctionObjArgs(new_empty_, model->object,
+                                                             IntTuple(sizes, ndim).get(), nullptr));
+    const bool plain = reinterpret_cast<PyObject*>(Py_TYPE(made.get())) == tensor_class_.get();
+    return plain && View(made, tensor) ? std::move(made) : Ref();
+  }
+
+  Property requires_grad_{tensor_class_, "requires_grad"};
+  Ref is_neg_ = Attribute(tensor_class_, "is_neg");
+  Ref is_conj_ = Attribute(tensor_class_, "is_conj");
+  Ref new_empty_ = Attribute(tensor_class_, "new_empty");
+  Ref empty_like_ = Attribute(adapter_, "empty_like");
+  Ref is_tracing_ = Attribute(adapter_, "is_tracing");
+  Ref dispatch_globals_ = Attribute(adapter_, "dispatch_globals");
+  Ref forward_ad_globals_ = Attribute(adapter_, "forward_ad_globals");
+  Ref in_dispatch_mode_ = Ref::Own(PyUnicode_InternFromString("_is_in_torch_dispatch_mode"));
+  Ref forward_ad_level_ = Ref::Own(PyUnicode_InternFromString("_current_level"));
+};
+
+class Paddle : public Exchange {
+ public:
+  using Exchange::Exchange;
+
+  bool ReadFast(PyObject* object, Tensor& tensor) override {
+    return IsTrue(CallWith(is_dense_, object)) && (stop_gradient_.Of(object) || !GradEnabled()) &&
+           View(object, tensor);
+  }
+
+ private:
+  Ref AllocateFast(DType dtype, const int64_t* sizes, int ndim, OwDevice device, const Tensor*,
+                   Tensor& tensor) override {
+    tensor.Set(nullptr, device, dtype, ndim, sizes, nullptr, 1);
+    Managed* managed = nullptr;
+    // If this fails the adapter tries, and raises Paddle's own error.
+    if (tensor.empty || api_->allocate(&tensor.view, &managed, nullptr,
+                                       [](void*, const char*, const char*) {}) != 0)
+      return {};
+    void* object = nullptr;
+    Check(api_->object_from_managed(managed, &object) == 0);
+    Ref made = Ref::Own(static_cast<PyObject*>(object));
+    return View(made, tensor) ? std::move(made) : Ref();
+  }
+
+  Property stop_gradient_{tensor_class_, "stop_gradient"};
+  Ref is_dense_ = Attribute(tensor_class_, "is_dense");
+};
+
+}  // namespace
+
+std::unique_ptr<Framework> MakeTorch(PyObject* adapter) { return std::make_unique<Torch>(adapter); }
+std::unique_ptr<Framework> MakePaddle(PyObject* adapter) {
+  return std::make_unique<Paddle>(adapter);
+}
+
+}  // namespace opwright

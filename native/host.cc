@@ -1,0 +1,192 @@
+#include "host.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "device_guard.h"
+#include "pool.h"
+
+namespace opwright {
+namespace {
+
+// At exit Python ends a daemon thread that asks for the GIL by unwinding it, which would run our
+// destructors without the GIL. Such a thread waits here for the process to end instead.
+template <class Take>
+void TakeGil(Take take) {
+  try {
+    take();
+  } catch (...) {
+    for (;;) pause();
+  }
+}
+
+}  // namespace
+
+const OwHost Host::kServices = {
+    OW_ABI_VERSION,
+    sizeof(OwHost),
+    [](OwCall*, int64_t n, int64_t grain, LoopBody body, void* state) {
+      ParallelFor(n, grain, body, state);
+    },
+    &Scratch,
+    &Allocate,
+    &Fail,
+    &Log,
+};
+
+Host::Host(Call& call, const Choice& choice, OwValue* packed, int count)
+    : OwCall{OW_ABI_VERSION,
+             sizeof(OwCall),
+             &kServices,
+             packed,
+             count,
+             call.combination_,
+             call.device_,
+             nullptr,
+             choice.target.c_str(),
+             opwright::log_level.load(std::memory_order_relaxed),
+             0},
+      call_(call),
+      choice_(choice) {
+  if (device != kCpu && call.framework_) stream = call.framework_->Stream(device);
+}
+
+Host::~Host() {
+  for (void* memory : scratch_) std::free(memory);
+}
+
+void Host::Invoke() {
+  {
+    const DeviceGuard guard(device);
+    PyThreadState* const thread = PyEval_SaveThread();
+    choice_.library->invoke(choice_.kernel, this);
+    TakeGil([&] { PyEval_RestoreThread(thread); });
+  }
+  if (exception_[0]) {
+    PyErr_Restore(exception_[0], exception_[1], exception_[2]);
+    throw Raised{};
+  }
+  if (failed_) {
+    RaiseFailure(file_.empty() ? nullptr : file_.c_str(), line_,
+                 Ref::Own(PyUnicode_DecodeUTF8(message_.data(), message_.size(), "replace")));
+  }
+  for (int i = 0; i < call_.result_count_; ++i) {
+    const Param& result = call_.plan_.results[i];
+    if (result.dynamic && call_.shapes_[i].known() && !call_.slots_[call_.arg_count_ + i].known()) {
+      RaiseFailure(
+          nullptr, 0,
+          Ref::Own(PyUnicode_FromFormat("the kernel returned without allocating '%U'. Call "
+                                        "%U.allocate({...}), with zero if it is empty.",
+                                        result.name.get(), result.name.get())));
+    }
+  }
+}
+
+void Host::RaiseFailure(const char* file, int line, PyObject* message) const {
+  const OwKernel& kernel = *choice_.kernel;
+  Raise(errors.kernel, "%s:%d: %s on %s: %U", file ? file : kernel.file,
+        file ? line : int(kernel.line), kernel.op, target, message);
+}
+
+template <class Body>
+void* Host::WithPython(Body body) {
+  PyGILState_STATE gil;
+  TakeGil([&] { gil = PyGILState_Ensure(); });
+  void* answer = nullptr;
+  if (PyObject* none = Guarded([&] { return answer = body(), Ref::Borrow(Py_None); })) {
+    Py_DECREF(none);
+  } else {
+    std::unique_lock lock(mutex_);
+    const bool first = !std::exchange(failed_, true);
+    lock.unlock();
+    first ? PyErr_Fetch(&exception_[0], &exception_[1], &exception_[2]) : PyErr_Clear();
+  }
+  PyGILState_Release(gil);
+  return answer;
+}
+
+void* Host::Scratch(OwCall* call, uint64_t bytes) {
+  Host& self = *static_cast<Host*>(call);
+  const uint64_t padded = bytes / 64 * 64 + 64;
+  if (self.device == kCpu) {
+    if (void* memory = std::aligned_alloc(64, padded)) {
+      const std::lock_guard lock(self.mutex_);
+      return self.scratch_.emplace_back(memory);
+    }
+    return self.WithPython([&]() -> void* {
+      Raise(PyExc_MemoryError, "%s: there is no room for %llu bytes of scratch memory",
+            self.choice_.kernel->op, static_cast<unsigned long long>(bytes));
+    });
+  }
+  // The framework's allocator reuses a block only after the work queued on its stream.
+  return self.WithPython([&] {
+    Call& outer = self.call_;
+    Tensor& tensor = *outer.arena_.Array<Tensor>(1);
+    const int64_t size = int64_t(std::min<uint64_t>(padded, INT64_MAX));
+    outer.Allocator().Allocate(kUInt8, &size, 1, self.device, nullptr, outer.plan_.name, tensor,
+                               outer.arena_);
+    return tensor.view.data;
+  });
+}
+
+const OwTensor* Host::Allocate(OwCall* call, int64_t result, const int64_t* sizes, int32_t count) {
+  Host& self = *static_cast<Host*>(call);
+  return static_cast<OwTensor*>(
+      self.WithPython([&] { return &self.AllocateResult(int(result), sizes, count)->view; }));
+}
+
+Tensor* Host::AllocateResult(int result, const int64_t* sizes, int count) {
+  const Param& param = call_.plan_.results[result];
+  const Value& declared = call_.shapes_[result];
+  Value& slot = call_.slots_[call_.arg_count_ + result];
+  const auto refuse = [&](const char* why) {
+    RaiseFailure(nullptr, 0,
+                 Ref::Own(PyUnicode_FromFormat(
+                     "'%U', declared %U, was allocated with the sizes %R%s", param.name.get(),
+                     param.text.get(), IntTuple(sizes, count).get(), why)));
+  };
+  if (slot.known()) refuse(" after it had been allocated already");
+  const bool whole = count == declared.size;
+  if (!whole && count != std::count(declared.ints, declared.ints + declared.size, -1))
+    refuse(". Give its whole shape, or only its '?' sizes.");
+  int64_t shape[OW_MAX_RANK];
+  auto item = param.shape.begin();
+  for (int i = 0, next = 0; i < declared.size; ++i) {
+    const bool open = declared.ints[i] < 0;
+    shape[i] = whole || open ? sizes[next++] : declared.ints[i];
+    if (shape[i] < 0 || (!open && shape[i] != declared.ints[i]))
+      refuse(", which do not fit the declaration");
+    if (!open) continue;
+    item = std::find_if(item, param.shape.end(),
+                        [](const Item& one) { return one.dim == Dim::kDynamic; });
+    Value& name = call_.slots_[item++->slot];
+    if (name.known() && name.integer != shape[i])
+      refuse(", but that '?' size has another value already");
+    name = Value::Int(shape[i]);
+  }
+  Tensor* tensor = call_.arena_.Array<Tensor>(1);
+  call_.Allocate(result, shape, int(declared.size), *tensor);
+  slot = Value::Span(Value::kTensor, tensor, 1);
+  return tensor;
+}
+
+void Host::Fail(OwCall* call, const char* file, int32_t line, const char* message) {
+  Host& self = *static_cast<Host*>(call);
+  const std::lock_guard lock(self.mutex_);
+  if (std::exchange(self.failed_, true)) return;
+  self.file_ = file ? file : "";
+  self.line_ = line;
+  self.message_ = message;
+}
+
+void Host::Log(OwCall* call, int32_t level, const char* file, int32_t line, const char* message) {
+  Host& self = *static_cast<Host*>(call);
+  self.WithPython([&]() -> void* {
+    Ref::Own(PyObject_CallMethod(self.call_.op_.bound, "log", "iyiy", level, file, line, message));
+    return nullptr;
+  });
+}
+
+}  // namespace opwright

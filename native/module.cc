@@ -1,0 +1,167 @@
+// opwright._native: the functions that Python sees. src/opwright/_native.pyi documents them.
+#include <dlfcn.h>
+#include <pthread.h>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+#include "call.h"
+#include "pool.h"
+
+namespace opwright {
+namespace {
+
+// Each op's function is bound to a module object of its own, which holds its state. Python treats
+// such a function as a plain one: it prints, pickles and shows its signature like any other.
+PyModuleDef op_holder = {PyModuleDef_HEAD_INIT,
+                         "opwright._op",
+                         nullptr,
+                         sizeof(Op*),
+                         nullptr,
+                         nullptr,
+                         nullptr,
+                         nullptr,
+                         nullptr};
+
+Op*& OpIn(PyObject* holder) { return *static_cast<Op**>(PyModule_GetState(holder)); }
+
+Op* OpOf(PyObject* function) {
+  PyObject* holder = PyCFunction_Check(function) ? PyCFunction_GetSelf(function) : nullptr;
+  return holder && PyModule_Check(holder) && PyModule_GetDef(holder) == &op_holder ? OpIn(holder)
+                                                                                   : nullptr;
+}
+
+template <class Function>
+PyCFunction AsMethod(Function* function) {
+  return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+}
+
+PyObject* CallOp(PyObject* holder, PyObject* const* args, Py_ssize_t positional,
+                 PyObject* keywords) {
+  return Guarded([&] { return Call(*OpIn(holder), args, positional, keywords).Run(); });
+}
+
+PyObject* MakeOp(PyObject*, PyObject* args) {
+  return Guarded([&] {
+    const char *name, *doc;
+    PyObject *module, *loader;
+    Check(PyArg_ParseTuple(args, "sUsO", &name, &module, &doc, &loader));
+    const Ref holder = Ref::Own(PyModule_Create(&op_holder));
+    Op& op = *(OpIn(holder) = new Op);
+    op.name = name, op.doc = doc;
+    op.loader = Ref::Borrow(loader);
+    op.definition = {op.name.c_str(), AsMethod(&CallOp), METH_FASTCALL | METH_KEYWORDS,
+                     op.doc.c_str()};
+    op.function = Ref::Own(PyCFunction_NewEx(&op.definition, holder, module));
+    return Ref::Borrow(op.function);
+  });
+}
+
+PyObject* BoundOp(PyObject*, PyObject* function) {
+  return Guarded([&] {
+    Op* op = OpOf(function);
+    if (op) op->Load();
+    return Ref::Borrow(op ? op->bound.get() : Py_None);
+  });
+}
+
+PyObject* Describe(PyObject*, PyObject* const* args, Py_ssize_t positional, PyObject* keywords) {
+  return Guarded([&] {
+    Op* op = positional ? OpOf(args[0]) : nullptr;
+    if (!op) Raise(PyExc_TypeError, "%s takes an op first", "describe");
+    return Call(*op, args + 1, positional - 1, keywords).Describe();
+  });
+}
+
+PyObject* OpenLibrary(PyObject*, PyObject* args) {
+  return Guarded([&] {
+    const char* path;
+    Check(PyArg_ParseTuple(args, "y", &path));
+    void* handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    void* entry = handle ? dlsym(handle, "opwright_library") : nullptr;
+    if (!entry) Raise(PyExc_OSError, "%s", dlerror());
+    const OwLibrary* library = reinterpret_cast<decltype(&opwright_library)>(entry)();
+    if (library->abi_version > OW_ABI_VERSION) {
+      Raise(PyExc_OSError,
+            "it has kernel ABI %u, and this opwright knows up to %d. Upgrade opwright",
+            library->abi_version, OW_ABI_VERSION);
+    }
+    const Ref kernels = Ref::Own(PyList_New(0));
+    for (const OwKernel* kernel = library->kernels; kernel < library->kernels_end; ++kernel) {
+      Check(PyList_Append(kernels,
+                          Ref::Own(Py_BuildValue(
+                              "NyK", PyLong_FromVoidPtr(const_cast<OwKernel*>(kernel)), kernel->op,
+                              static_cast<unsigned long long>(kernel->signature)))) == 0);
+    }
+    return Ref::Own(
+        Py_BuildValue("NO", PyLong_FromVoidPtr(const_cast<OwLibrary*>(library)), kernels.get()));
+  });
+}
+
+PyObject* Configure(PyObject*, PyObject* args) {
+  int threads, level;
+  if (!PyArg_ParseTuple(args, "ii", &threads, &level)) return nullptr;
+  SetThreadCount(threads);
+  log_level = level;
+  return Py_NewRef(Py_None);
+}
+
+PyObject* ForgetChoices(PyObject*, PyObject*) {
+  ++Op::generation;
+  return Py_NewRef(Py_None);
+}
+
+PyObject* CpuRegisters(PyObject*, PyObject*) {
+  unsigned basic = 0, structured = 0, extended = 0, enabled = 0;
+#ifdef __x86_64__
+  unsigned a, b, c, d;
+  if (__get_cpuid(1, &a, &b, &c, &d)) basic = c;
+  if (__get_cpuid_count(7, 0, &a, &b, &c, &d)) structured = b;
+  if (__get_cpuid(0x80000001, &a, &b, &c, &d)) extended = c;
+  if (basic & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(enabled), "=d"(d) : "c"(0));
+#endif
+  return Py_BuildValue("IIII", basic, structured, extended, enabled);
+}
+
+// A child may have other CPUs than its parent, so it chooses and counts threads again.
+void AfterFork() {
+  ForgetThreadsAfterFork();
+  ++Op::generation;
+}
+
+PyMethodDef methods[] = {
+    {"make_op", &MakeOp, METH_VARARGS, nullptr},
+    {"bound_op", &BoundOp, METH_O, nullptr},
+    {"describe", AsMethod(&Describe), METH_FASTCALL | METH_KEYWORDS, nullptr},
+    {"open_library", &OpenLibrary, METH_VARARGS, nullptr},
+    {"configure", &Configure, METH_VARARGS, nullptr},
+    {"forget_choices", &ForgetChoices, METH_NOARGS, nullptr},
+    {"cpu_registers", &CpuRegisters, METH_NOARGS, nullptr},
+    {},
+};
+
+PyModuleDef definition = {PyModuleDef_HEAD_INIT,
+                          "opwright._native",
+                          nullptr,
+                          -1,
+                          methods,
+                          nullptr,
+                          nullptr,
+                          nullptr,
+                          nullptr};
+
+}  // namespace
+}  // namespace opwright
+
+PyMODINIT_FUNC PyInit__native() {
+  using namespace opwright;
+  return Guarded([] {
+    const Ref classes = Ref::Own(PyImport_ImportModule("opwright.errors"));
+    errors = {Attribute(classes, "ArgumentError").release(),
+              Attribute(classes, "KernelError").release(),
+              Attribute(classes, "UnavailableError").release()};
+    if (pthread_atfork(nullptr, nullptr, &AfterFork) != 0) throw std::bad_alloc();
+    return Ref::Own(PyModule_Create(&definition));
+  });
+}

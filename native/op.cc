@@ -1,0 +1,34 @@
+#include "op.h"
+
+namespace opwright {
+
+const Plan& Op::Load() {
+  if (plan_) return *plan_;
+  Ref loaded = Ref::Own(PyObject_CallFunction(loader, "s", name.c_str()));
+  auto plan = std::make_unique<Plan>(Attribute(loaded, "plan"));
+  if (!plan_)
+    bound = std::move(loaded), plan_ = std::move(plan);  // unless another thread was faster
+  return *plan_;
+}
+
+const Choice& Op::Resolve(OwDevice device, int combination) {
+  const uint64_t asked_in = generation;
+  const Ref answer =
+      Ref::Own(PyObject_CallMethod(bound, "resolve", "(ii)i", device.type, device.id, combination));
+  unsigned long long library, kernel;
+  const char* target;
+  Check(PyArg_ParseTuple(answer, "KKs", &library, &kernel, &target));
+  const Choice wanted{reinterpret_cast<const OwLibrary*>(library),
+                      reinterpret_cast<const OwKernel*>(kernel), target};
+  const Choice* choice = nullptr;
+  for (const Choice& known : choices_) {
+    if (known.kernel == wanted.kernel && known.target == wanted.target) choice = &known;
+  }
+  if (!choice) choice = &choices_.emplace_back(wanted);
+  if (seen_generation_ != asked_in) chosen_.clear();
+  seen_generation_ = asked_in;
+  chosen_.push_back({device, combination, choice});
+  return *choice;
+}
+
+}  // namespace opwright

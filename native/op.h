@@ -1,0 +1,56 @@
+// The state behind one op's Python function. It lives as long as the process, as its libraries do.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <string>
+
+#include "plan.h"
+
+namespace opwright {
+
+// The kernel that runs for one device and combination of types.
+struct Choice {
+  const OwLibrary* library;
+  const OwKernel* kernel;
+  std::string target;
+};
+
+struct Op {
+  // Reads the declaration, on the first call.
+  const Plan& Load();
+
+  // Asks `bound` once, and again after `generation` has changed.
+  const Choice& Choose(OwDevice device, int combination) {
+    if (seen_generation_ == generation.load(std::memory_order_relaxed)) {
+      for (const Chosen& chosen : chosen_) {
+        if (chosen.combination == combination && chosen.device == device) return *chosen.choice;
+      }
+    }
+    return Resolve(device, combination);
+  }
+
+  static inline std::atomic<uint64_t> generation{0};
+
+  std::string name, doc;
+  PyMethodDef definition;
+  Ref loader;    // takes the op's name, and returns `bound`
+  Ref bound;     // an opwright.runtime.op.BoundOp
+  Ref function;  // what users call
+
+ private:
+  struct Chosen {
+    OwDevice device;
+    int combination;
+    const Choice* choice;
+  };
+
+  const Choice& Resolve(OwDevice device, int combination);
+
+  std::unique_ptr<Plan> plan_;
+  std::deque<Choice> choices_;  // only grows: a running call may point into it
+  std::vector<Chosen> chosen_;
+  uint64_t seen_generation_ = 0;
+};
+
+}  // namespace opwright

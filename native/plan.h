@@ -1,0 +1,67 @@
+// An op's declaration in the form that the call path reads. opwright/runtime/plan.py writes it.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "expression.h"
+
+namespace opwright {
+
+// As opwright.schema.model.Dim and Kind.
+enum class Dim { kAny, kSize, kExpr, kDynamic, kAnyRun, kRun, kSplice };
+enum class Kind { kTensor, kTensors, kInt, kFloat, kBool, kStr, kInts, kFloats, kDType };
+
+struct Item {
+  explicit Item(PyObject* written);
+  bool is_run() const { return dim >= Dim::kAnyRun; }
+
+  Dim dim;
+  int slot;  // of the name, for kSize, kRun and kDynamic
+  Expression expression;
+  std::vector<int64_t> linear_in;  // the slots that `expression` can be solved for
+};
+
+struct Param {
+  explicit Param(PyObject* written);
+  bool holds_tensors() const { return kind <= Kind::kTensors; }
+
+  Ref name, text;
+  Ref subject;        // "op: result 'name'", to start a message
+  Ref default_value;  // null if there is none
+  Kind kind;
+  DType dtype;   // if it is fixed
+  int variable;  // otherwise the type variable; else -1
+  bool optional, compute, mut, strided, host, dynamic;
+  std::vector<Item> shape;
+  std::optional<Expression> condition;
+};
+
+// A call has a slot for each argument, then for each result, then for each name of a size.
+struct Plan {
+  explicit Plan(PyObject* written);
+
+  // The dtype of `param` under a combination of types.
+  DType DTypeOf(const Param& param, int combination) const {
+    if (param.variable < 0) return param.dtype;
+    const DType dtype = combinations[combination * variable_count + param.variable];
+    return param.compute ? ComputeType(dtype) : dtype;
+  }
+
+  struct Keyword {
+    Ref name;
+    int index;  // of an argument; the two after the last are `out=` and `device=`
+  };
+
+  Ref name, signature;
+  Ref out_keyword;  // a str or None
+  std::vector<Param> args, results;
+  std::vector<Keyword> keywords;
+  std::vector<Expression> require;
+  std::vector<DType> combinations;
+  int variable_count, combination_count, slot_count;
+  bool infer;
+  bool writes = false;  // some argument is `mut`
+};
+
+}  // namespace opwright

@@ -1,0 +1,93 @@
+// Ownership and errors over Python's limited API. Everything here needs the GIL.
+#pragma once
+
+#include <Python.h>
+
+#include <cstdint>
+#include <new>
+#include <utility>
+
+namespace opwright {
+
+// Thrown when a Python exception has been set.
+struct Raised {};
+
+class Ref {
+ public:
+  Ref() = default;
+  Ref(Ref&& other) noexcept : object_(other.release()) {}
+  Ref& operator=(Ref&& other) noexcept {
+    std::swap(object_, other.object_);
+    return *this;
+  }
+  ~Ref() { Py_XDECREF(object_); }
+
+  // Takes over a new reference, and throws if the call that made it failed.
+  static Ref Own(PyObject* object) {
+    if (!object) throw Raised{};
+    return Ref(object);
+  }
+  static Ref Borrow(PyObject* object) { return Ref(Py_NewRef(object)); }
+
+  operator PyObject*() const { return object_; }
+  PyObject* get() const { return object_; }
+  PyObject* release() { return std::exchange(object_, nullptr); }
+
+ private:
+  explicit Ref(PyObject* object) : object_(object) {}
+  PyObject* object_ = nullptr;
+};
+
+inline Ref Attribute(PyObject* object, const char* name) {
+  return Ref::Own(PyObject_GetAttrString(object, name));
+}
+
+inline void Check(bool succeeded) {
+  if (!succeeded) throw Raised{};
+}
+
+inline int64_t AsInt(PyObject* object) {
+  const int64_t value = PyLong_AsLongLong(object);
+  Check(value != -1 || !PyErr_Occurred());
+  return value;
+}
+
+inline Ref IntTuple(const int64_t* values, int64_t count) {
+  Ref tuple = Ref::Own(PyTuple_New(count));
+  for (int64_t i = 0; i < count; ++i)
+    PyTuple_SetItem(tuple, i, Ref::Own(PyLong_FromLongLong(values[i])).release());
+  return tuple;
+}
+
+// The name of an object's type, for a message.
+inline Ref TypeName(PyObject* object) {
+  return Ref::Own(object == Py_None ? PyUnicode_FromString("None")
+                                    : PyType_GetName(Py_TYPE(object)));
+}
+
+// The classes of opwright.errors, set when the module is imported.
+struct Errors {
+  PyObject *argument, *kernel, *unavailable;
+};
+inline Errors errors;
+
+template <class... Parts>
+[[noreturn]] __attribute__((noinline, cold)) void Raise(PyObject* type, const char* format,
+                                                        Parts... parts) {
+  PyErr_Format(type, format, parts...);
+  throw Raised{};
+}
+
+// Runs `body` at the boundary to Python, which takes null for an error.
+template <class Body>
+PyObject* Guarded(Body body) {
+  try {
+    return body().release();
+  } catch (const Raised&) {
+    return nullptr;
+  } catch (const std::bad_alloc&) {
+    return PyErr_NoMemory();
+  }
+}
+
+}  // namespace opwright

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <Python.h>
+#include <opwright/abi.h>
+
+#include "dtype.h"
+
+namespace opwright {
+
+// A tensor during a call. It holds its own shape and strides, since another thread may change the
+// framework's while the kernel runs. `view` points into the struct, so it must not be moved.
+struct Tensor {
+  OwTensor view;
+  PyObject* object;  // alive until the call ends
+  DType dtype;
+  bool empty;
+  bool contiguous;
+  bool aligned;
+  bool readonly;
+  bool ordinary;  // read by a fast path, so the framework's own allocators can take it as a model
+  int64_t shape[OW_MAX_RANK];
+  int64_t strides[OW_MAX_RANK];
+
+  // Fills in everything but `object`, `readonly` and `ordinary`. `stride_unit` is the number of
+  // stride steps in an element, and `given_strides` may be null for contiguous data.
+  void Set(void* data, OwDevice device, DType type, int ndim, const int64_t* sizes,
+           const int64_t* given_strides, int64_t stride_unit);
+
+  bool HasShape(const int64_t* sizes, int ndim) const {
+    if (ndim != view.ndim) return false;
+    for (int i = 0; i < ndim; ++i) {
+      if (sizes[i] != shape[i]) return false;
+    }
+    return true;
+  }
+};
+
+inline bool operator==(OwDevice a, OwDevice b) { return a.type == b.type && a.id == b.id; }
+inline bool operator!=(OwDevice a, OwDevice b) { return !(a == b); }
+inline constexpr OwDevice kCpu = {OW_DEVICE_CPU, 0};
+
+// Whether two tensors share a byte. Interleaved slices of one buffer do not. Layouts too irregular
+// to decide in a million steps count as sharing.
+bool Overlap(const Tensor& a, const Tensor& b);
+
+// Whether two elements of one tensor may share a byte, as in a broadcast.
+bool OverlapsItself(const Tensor& tensor);
+
+}  // namespace opwright

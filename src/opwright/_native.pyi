@@ -1,0 +1,25 @@
+from collections.abc import Callable
+from typing import Any
+
+def make_op(
+    name: str, module: str, doc: str, loader: Callable[[str], object], /
+) -> Callable[..., Any]:
+    """An op's function. Its first call asks `loader` for its `BoundOp`."""
+
+def bound_op(function: object, /) -> Any:
+    """The `BoundOp` behind a function from `make_op`, or None for any other object."""
+
+def describe(
+    function: object, /, *args: Any, **kwargs: Any
+) -> tuple[tuple[int, int], int, tuple[Any, ...]]:
+    """Check a call without running it: its device, combination of types and result shapes."""
+
+def open_library(path: bytes, /) -> tuple[int, list[tuple[int, bytes, int]]]:
+    """Load a library for good: its address, and each kernel's address, op and signature."""
+
+def configure(threads: int, log_level: int, /) -> None: ...
+def forget_choices() -> None:
+    """Make every op choose its kernel again."""
+
+def cpu_registers() -> tuple[int, int, int, int]:
+    """CPUID 1 ECX, 7 EBX and 0x80000001 ECX, then XCR0. Zeros on other processors."""

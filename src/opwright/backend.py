@@ -1,0 +1,83 @@
+"""The PEP 517 and PEP 660 hooks. Set `build-backend = "opwright.backend"`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from opwright.build.builder import Options
+from opwright.build.report import Reporter
+from opwright.dist import sdist, wheel
+from opwright.dist.metadata import read_metadata
+from opwright.errors import BuildError, Error, choices
+from opwright.project.project import Project, read_project
+
+Settings = Mapping[str, str | list[str]] | None
+_KEYS = ("targets", "jobs", "platform")
+
+
+@contextlib.contextmanager
+def _project() -> Iterator[Project]:
+    """The project being built. Frontends show a `SystemExit` without a traceback."""
+    try:
+        yield read_project(Path.cwd())
+    except (Error, OSError) as error:
+        raise SystemExit(f"error: {error}") from None
+
+
+def _options(settings: Settings) -> Options:
+    given = {
+        key.lstrip("-"): v if isinstance(v, str) else ",".join(v)
+        for key, v in (settings or {}).items()
+    }
+    for key in given.keys() - set(_KEYS):
+        raise BuildError(f"-C {key} is not a setting of opwright. {choices(key, _KEYS)}")
+    jobs = given.get("jobs")
+    if jobs is not None and not (jobs.isdecimal() and int(jobs) > 0):
+        raise BuildError(f"-C jobs must be a positive number, got '{jobs}'")
+    return Options(
+        given.get("targets"), "-C targets", int(jobs) if jobs else None, given.get("platform")
+    )
+
+
+def get_requires_for_build_wheel(config_settings: Settings = None) -> list[str]:
+    return []
+
+
+get_requires_for_build_sdist = get_requires_for_build_editable = get_requires_for_build_wheel
+
+
+def prepare_metadata_for_build_wheel(
+    metadata_directory: str, config_settings: Settings = None
+) -> str:
+    with _project() as project:
+        metadata = read_metadata(project)
+        wheel.write_tree(Path(metadata_directory, metadata.folder), metadata.files)
+        return metadata.folder
+
+
+prepare_metadata_for_build_editable = prepare_metadata_for_build_wheel
+
+
+def build_wheel(
+    wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
+) -> str:
+    with _project() as project:
+        return wheel.build_wheel(
+            project, Path(wheel_directory), _options(config_settings), Reporter()
+        ).name
+
+
+def build_editable(
+    wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
+) -> str:
+    with _project() as project:
+        return wheel.build_wheel(
+            project, Path(wheel_directory), _options(config_settings), Reporter(), editable=True
+        ).name
+
+
+def build_sdist(sdist_directory: str, config_settings: Settings = None) -> str:
+    with _project() as project:
+        return sdist.build_sdist(project, Path(sdist_directory)).name

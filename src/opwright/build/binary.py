@@ -1,0 +1,126 @@
+"""Reads a linked library without running it."""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
+from opwright.errors import BuildError
+from opwright.targets.names import Target
+
+_RECORD = struct.Struct("<II8xQII128s128s368s368s")  # OwKernel in abi.h
+_FATBIN = struct.Struct("<I2xHQ")  # magic, size of this header, size of the entries
+_FATBIN_MAGIC = 0xBA55ED50
+_ENTRY = struct.Struct("<H2xIQ12xI8xQ")  # kind, size of this header, size of the code, arch, flags
+
+
+@dataclass(frozen=True)
+class Record:
+    """One OW_KERNEL."""
+
+    index: int
+    op: str
+    at: str
+    source: str
+    signature: str
+    cpu_level: int
+    combinations: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Binary:
+    path: Path
+    bytes: int
+    crc32: int
+    records: list[Record]
+    images: list[Target]
+    needed: list[str]
+    versions: dict[str, list[str]]  # each symbol version that it needs, with some symbols that do
+
+
+def read_binary(path: Path) -> Binary:
+    try:
+        with path.open("rb") as file:
+            crc = 0
+            while chunk := file.read(1 << 20):
+                crc = zlib.crc32(chunk, crc)
+            size = file.tell()
+            elf: Any = ELFFile(file)
+            needed = [
+                tag.needed for tag in elf.get_section_by_name(".dynamic").iter_tags("DT_NEEDED")
+            ]
+            images = sorted(set(_images(elf, file)), key=lambda t: (t.ptx, t.level, t.suffix))
+            return Binary(path, size, crc, list(_records(elf)), images, needed, _versions(elf))
+    except (OSError, ELFError, struct.error, ValueError, AttributeError) as error:
+        raise BuildError(
+            f"{path} is missing or damaged: {error}. Delete its folder, and build again."
+        ) from None
+
+
+def _text(field: bytes) -> str:
+    return field.partition(b"\0")[0].decode(errors="replace")
+
+
+def _records(elf: Any) -> Iterator[Record]:
+    section = elf.get_section_by_name("opwright_kernels")
+    for index, fields in enumerate(_RECORD.iter_unpack(section.data() if section else b"")):
+        _, _, signature, line, level, bits, op, file, source = fields
+        mask = int.from_bytes(bits, "little")
+        combinations = frozenset(i for i in range(mask.bit_length()) if mask >> i & 1)
+        yield Record(
+            index,
+            _text(op),
+            f"{_text(file)}:{line}",
+            _text(source),
+            f"{signature:016x}",
+            level,
+            combinations,
+        )
+
+
+def _images(elf: Any, file: BinaryIO) -> Iterator[Target]:
+    section = elf.get_section_by_name(".nv_fatbin")
+    position = section["sh_offset"] if section else 0
+    end = position + (section["sh_size"] if section else 0)
+    while position + _FATBIN.size <= end:
+        file.seek(position)
+        magic, header, size = _FATBIN.unpack(file.read(_FATBIN.size))
+        if magic != _FATBIN_MAGIC:
+            position += 8  # padding between two objects' parts
+            continue
+        entry, position = position + header, position + header + size
+        while entry < position:
+            file.seek(entry)
+            kind, header, size, arch, flags = _ENTRY.unpack(file.read(_ENTRY.size))
+            if header < _ENTRY.size:
+                raise ValueError("a CUDA image has no header")
+            if kind in (1, 2):
+                yield Target(
+                    "cuda",
+                    arch,
+                    "a" if flags >> 20 & 1 else "f" if flags >> 21 & 1 else "",
+                    kind == 1,
+                )
+            entry += header + size
+
+
+def _versions(elf: Any) -> dict[str, list[str]]:
+    needs = elf.get_section_by_name(".gnu.version_r")
+    if needs is None:
+        return {}
+    names = {aux["vna_other"]: aux.name for _, auxes in needs.iter_versions() for aux in auxes}
+    versions: dict[str, list[str]] = {name: [] for name in names.values()}
+    symbols = elf.get_section_by_name(".dynsym")
+    for index, (number,) in enumerate(
+        struct.iter_unpack("<H", elf.get_section_by_name(".gnu.version").data())
+    ):
+        if number in names and len(versions[names[number]]) < 3:
+            versions[names[number]].append(symbols.get_symbol(index).name)
+    return versions

@@ -1,0 +1,89 @@
+"""Turns a failed step into a message that says what to do."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from opwright.build.ninja import Failure
+from opwright.project.scan import Registration
+
+# As the demangler spells them.
+_DTYPES = {
+    "ow::detail::Narrow<ow::detail::HalfFormat>": "float16",
+    "ow::detail::Narrow<ow::detail::BrainFormat>": "bfloat16",
+    "ow::detail::Narrow<ow::detail::SmallFormat<unsigned char, 4, 3, false> >": "float8_e4m3fn",
+    "ow::detail::Narrow<ow::detail::SmallFormat<unsigned char, 5, 2, true> >": "float8_e5m2",
+    "std::complex<float>": "complex64",
+    "std::complex<double>": "complex128",
+    "float": "float32",
+    "double": "float64",
+    "bool": "bool",
+    "signed char": "int8",
+    "unsigned char": "uint8",
+    **{
+        f"{u and 'unsigned '}{c}": f"{u}int{bits}"
+        for u in ("", "u")
+        for c, bits in (("short", 16), ("int", 32), ("long", 64))
+    },
+}
+_ELEMENT = re.compile(rf"ow::(?:In|Out|Mut|Dynamic)<({'|'.join(map(re.escape, _DTYPES))}) ?>")
+_MOST_LINES = 150
+
+
+def diagnose(failure: Failure, registrations: Sequence[Registration]) -> str:
+    output, what = failure.output, failure.step.description
+    if failure.killed:
+        return (
+            f"{what}: the compiler was killed, most likely for lack of memory: nvcc can need 5 GB a file. "
+            "Run fewer at once, with -j 1 or MAX_JOBS=1."
+        )
+    if re.search(
+        r"relocation truncated to fit|relocation overflow|PC-relative offset overflow", output
+    ):
+        return (
+            f"{what} failed: the library's code and static data pass 2 GiB, which is as far as 32-bit "
+            "addresses reach. Give each target its own library in place of a group, or allocate large "
+            f"arrays at run time. The linker said:\n{output.splitlines()[-1]}"
+        )
+    if undefined := _undefined(output, registrations):
+        advice = "Define it in a source that is built for this target, or name its library in 'libraries'."
+        return "\n".join([f"{what} failed:", *undefined, advice])
+    lines = _readable(output).splitlines()
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [f"... and {len(lines) - _MOST_LINES} more lines"]
+    return "\n".join([f"{what} failed:", *lines])
+
+
+def _readable(output: str) -> str:
+    for spelled, dtype in _DTYPES.items():
+        if spelled.startswith("ow::"):
+            output = output.replace(spelled, f"ow::{dtype}")
+    return output
+
+
+def _undefined(output: str, registrations: Sequence[Registration]) -> list[str]:
+    lines, caller = {}, ""
+    for line in output.splitlines():
+        if found := re.search(r"in function [`'](.*)':", line):
+            caller = found[1]
+        elif found := re.search(
+            r"undefined (?:reference to [`'](.*)'|(?:hidden )?symbol: (.*))", line
+        ):
+            symbol = found[1] or found[2]
+            lines[
+                f"{_needed_by(symbol, caller, registrations)}'{_readable(symbol)}' is used but never defined"
+            ] = None
+    return list(lines)[:20]
+
+
+def _needed_by(symbol: str, caller: str, registrations: Sequence[Registration]) -> str:
+    for text in (symbol, caller):
+        for one in registrations:
+            function = re.escape(one.function.rpartition(":")[2])
+            if re.search(rf"\bOwOp_{one.op}\b", text) or (
+                function and re.search(rf"\b{function}[<(]", text)
+            ):
+                dtypes = dict.fromkeys(_DTYPES[name] for name in _ELEMENT.findall(text))
+                return f"{one.at}: {one.op}{' for ' if dtypes else ''}{', '.join(dtypes)}: "
+    return ""

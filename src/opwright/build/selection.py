@@ -1,0 +1,226 @@
+"""Decides which targets a build makes, and remembers where that list came from."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+from opwright.build.toolkit import INSTALL, Toolkit
+from opwright.errors import BuildError, fail_on
+from opwright.project.settings import Settings
+from opwright.targets.cpu import this_cpu
+from opwright.targets.dialects import STANDARD_VARIABLES, Entry, read_variable, split_list
+from opwright.targets.driver import probe_apart
+from opwright.targets.names import Group, Target, TargetError, baseline, group_name, parse_targets
+from opwright.targets.rules import meets
+
+_DEFAULT_GPUS = (75, 80, 90, 100, 120)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a project's sources say about its targets."""
+
+    devices: Collection[str]
+    minimums: Collection[Target]  # the targets that some of its code is written for
+    has_code_for: Callable[[Target], bool]
+
+
+@dataclass
+class Selection:
+    groups: list[Group]
+    origin: str
+    notes: list[str] = field(default_factory=list)
+
+
+def select_targets(
+    asked: str | None,
+    asked_by: str,
+    settings: Settings,
+    needs: Needs,
+    machine: str,
+    find_toolkit: Callable[[], Toolkit | None],
+) -> Selection:
+    """`asked` is the list from the command line, if there is one."""
+    return _Selector(needs, machine, find_toolkit).select(asked, asked_by, settings)
+
+
+class _Selector:
+    def __init__(
+        self, needs: Needs, machine: str, find_toolkit: Callable[[], Toolkit | None]
+    ) -> None:
+        self.needs, self.machine, self.find_toolkit = needs, machine, find_toolkit
+        self.notes: list[str] = []
+
+    def select(self, asked: str | None, asked_by: str, settings: Settings) -> Selection:
+        if asked is None and os.environ.get("OPWRIGHT_TARGETS", "").strip():
+            asked, asked_by = os.environ["OPWRIGHT_TARGETS"], "OPWRIGHT_TARGETS"
+        if asked is not None:
+            groups, origin = self.groups(functools.partial(split_list, asked), asked_by), asked_by
+        else:
+            groups, origin = self.from_project(settings)
+        for group in (g for g in groups if g[0].machine not in (None, self.machine)):
+            self.notes.append(f"{group[0]} is skipped: this wheel is for {self.machine}")
+        groups = [
+            group for group in dict.fromkeys(groups) if group[0].machine in (None, self.machine)
+        ]
+        self.check(groups, origin)
+        return Selection(groups, origin, self.notes)
+
+    def from_project(self, settings: Settings) -> tuple[list[Group], str]:
+        names = dict.fromkeys(filter(None, [settings.targets_env, *STANDARD_VARIABLES]))
+        variables = [
+            name for name in names if os.environ.get(name, "").strip().lower() not in ("", "off")
+        ]
+        replace = bool(variables) and "cuda" in self.needs.devices
+        if settings.targets is None:
+            groups, origin = self.default_cpus(), "the default"
+            if "cuda" in self.needs.devices and not replace:
+                groups += self.default_gpus()
+        else:
+            groups, origin = (
+                self.groups(lambda: settings.targets or [], settings.targets_at),
+                "pyproject.toml",
+            )
+            replace &= "native" in settings.targets or any(
+                group[0].device == "cuda" for group in groups
+            )
+        if not replace:
+            return groups, origin
+        name, value = variables[0], os.environ[variables[0]]
+        self.notes += [f"{other} is ignored, since {name} is set" for other in variables[1:]]
+        gpus = self.groups(lambda: read_variable(name, value), name, only_gpus=True)
+        return [
+            g for g in groups if g[0].device != "cuda"
+        ] + gpus, f"{origin}, with the CUDA targets from {name}='{value}'"
+
+    def default_cpus(self) -> list[Group]:
+        levels = [Target("cpu", level) for level in (3, 4) if self.machine == "x86_64"]
+        own = [target for target in self.needs.minimums if target.machine == self.machine]
+        targets = sorted({baseline(self.machine), *levels, *own}, key=lambda target: target.level)
+        return [(target,) for target in targets if self.needs.has_code_for(target)]
+
+    def default_gpus(self) -> list[Group]:
+        toolkit = self.find_toolkit()
+        if toolkit is None:
+            self.notes.append(
+                f"building for the CPU only, since there is no CUDA toolkit. {INSTALL}"
+            )
+            return []
+        generations = [
+            t for level in _DEFAULT_GPUS if toolkit.can_build(t := Target("cuda", level))
+        ]
+        own = [
+            target
+            for target in self.needs.minimums
+            if target.device == "cuda" and toolkit.can_build(target)
+        ]
+        targets = sorted({*generations, *own}, key=lambda target: (target.level, target.suffix))
+        targets += [Target("cuda", target.level, ptx=True) for target in generations[-1:]]
+        return [(target,) for target in targets if self.needs.has_code_for(target)]
+
+    def groups(
+        self, read: Callable[[], list[Entry]], origin: str, only_gpus: bool = False
+    ) -> list[Group]:
+        try:
+            entries = read()
+        except TargetError as error:
+            raise BuildError(f"{origin}: {error}") from None
+        groups: list[Group] = []
+        problems = []
+        for entry in entries:
+            try:
+                if isinstance(entry, str):
+                    groups += [(target,) for target in self.expand(entry, only_gpus)]
+                else:
+                    groups.append(
+                        _checked([t for word in entry for t in self.expand(word, only_gpus)])
+                    )
+            except TargetError as error:
+                problems.append(f"{origin}: {error}")
+        fail_on(problems)
+        return groups
+
+    def expand(self, word: str, only_gpus: bool) -> list[Target]:
+        if word.lower() == "native":
+            return self.native(only_gpus or "cpu" not in self.needs.devices)
+        if word.lower() in ("all", "all-major"):
+            plain = self.toolkit(word).plain_targets()
+            targets = [
+                t for t in plain if word.lower() == "all" or t.level % 10 == 0 or t == plain[0]
+            ]
+            return [*targets, Target("cuda", targets[-1].level // 10 * 10, ptx=True)]
+        targets = parse_targets(word)
+        if only_gpus and targets[0].device != "cuda":
+            raise TargetError(
+                f"'{word}' is not a CUDA target. Put CPU targets in OPWRIGHT_TARGETS."
+            )
+        return targets
+
+    def native(self, only_gpus: bool) -> list[Target]:
+        targets = [] if only_gpus else [this_cpu()]
+        if "cuda" not in self.needs.devices and not only_gpus:
+            return targets
+        probe = probe_apart()
+        if probe.problem and only_gpus:
+            raise TargetError(
+                f"'native' needs a visible GPU, but {probe.problem}. List the targets, as in sm_80,sm_90a."
+            )
+        if probe.problem:
+            self.notes.append(
+                f"'native' builds for the CPU only, since {probe.problem}. For a GPU, list the targets, as in sm_80,sm_90a."
+            )
+        for arch in sorted({arch for arch, _ in probe.gpus}):
+            # Only this machine's cards will run it, so the `a` form costs nothing where code wants it.
+            specific = Target("cuda", arch, "a")
+            wanted = any(
+                minimum.suffix and meets(specific, minimum) for minimum in self.needs.minimums
+            )
+            targets.append(specific if wanted else Target("cuda", arch))
+        return targets
+
+    def toolkit(self, needed_for: str) -> Toolkit:
+        toolkit = self.find_toolkit()
+        if toolkit is None:
+            raise BuildError(
+                f"{needed_for} cannot be built: no CUDA toolkit was found. {INSTALL} "
+                f"To build for the CPU only: --targets {baseline(self.machine)}"
+            )
+        return toolkit
+
+    def check(self, groups: list[Group], origin: str) -> None:
+        targets = [target for group in groups for target in group]
+        if not targets:
+            reasons = "".join(f"{note}\n" for note in self.notes)
+            raise BuildError(
+                f"{reasons}There is no target to build from {origin}. Name one, as in --targets {baseline(self.machine)}"
+            )
+        fail_on(
+            f"{t} is in two libraries of the list from {origin}. Keep one."
+            for t in targets
+            if targets.count(t) > 1
+        )
+        gpus = [
+            target
+            for target in targets
+            if target.device == "cuda" and self.needs.has_code_for(target)
+        ]
+        if gpus:
+            toolkit = self.toolkit(", ".join(map(str, gpus)))
+            fail_on(toolkit.refusal(target) for target in gpus if not toolkit.can_build(target))
+
+
+def _checked(targets: list[Target]) -> Group:
+    group = tuple(dict.fromkeys(targets))
+    if len(group) > 1 and any(target.device != "cuda" for target in group):
+        raise TargetError(
+            f"{group_name(group)} cannot share a library: only CUDA targets can. List them apart."
+        )
+    for target in group:
+        if target.suffix == "f" and not target.ptx and Target("cuda", target.level) in group:
+            raise TargetError(
+                f"nvcc cannot put {target} and sm_{target.level} in one library. Keep one, or list them apart."
+            )
+    return group

@@ -1,0 +1,146 @@
+"""The folder that a project is built in, and the steps planned there."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import functools
+import hashlib
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from opwright.build import link
+from opwright.build.compiler import Compiler, find_compiler
+from opwright.build.ninja import Step
+from opwright.build.report import Reporter
+from opwright.build.toolkit import Toolkit, find_toolkit
+from opwright.errors import BuildError
+from opwright.files import write_if_changed
+
+_IN_PROJECT = "build/opwright"
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:10]
+
+
+def slug(path: str) -> str:
+    """A short file name for `path` that no other path has and every tool can take."""
+    return f"{re.sub(r'[^A-Za-z0-9_.+-]', '_', os.path.basename(path))[:60]}-{digest(path)}"
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("OPWRIGHT_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "opwright"
+
+
+class Workspace:
+    """Tools run in the project's folder with relative paths, so its own path never reaches them."""
+
+    def __init__(self, root: Path, folder: str) -> None:
+        self.root, self.folder = root, folder
+        self.steps: list[Step] = []
+        self._objects: dict[tuple[str, ...], str] = {}
+        self.find_toolkit = functools.cache(find_toolkit)
+        self.cuda_host = functools.cache(
+            lambda flags: self.toolkit.host_compiler(self.compiler, flags)
+        )
+
+    @functools.cached_property
+    def compiler(self) -> Compiler:
+        return find_compiler()
+
+    @property
+    def toolkit(self) -> Toolkit:
+        toolkit = self.find_toolkit()
+        assert toolkit is not None, "a CUDA target was selected without a toolkit"
+        return toolkit
+
+    @functools.cached_property
+    def _binutils(self) -> dict[str, str]:
+        return {name: self.compiler.tool(name) for name in ("nm", "ld", "objcopy")}
+
+    def write(self, name: str, content: str | bytes) -> str:
+        path = f"{self.folder}/{name}"
+        write_if_changed(self.root / path, content)
+        return path
+
+    def compile(self, source: str, command: Sequence[str], variant: str, tool: object) -> str:
+        """Plan to compile `source`, unless that is planned already. Returns the object's path."""
+        key = (source, *command)
+        if key not in self._objects:
+            output = self._objects[key] = f"{self.folder}/objects/{variant}/{slug(source)}.o"
+            # An upgrade in place changes neither the command nor, always, the time of any file.
+            stamp = self.write(f"tools/{slug(command[0])}", str(tool))
+            line = (*command, "-MD", "-MF", f"{output}.d", "-c", source, "-o", output)
+            shown = source.removeprefix(f"{self.folder}/")
+            self.steps.append(
+                Step(output, (source, stamp), line, f"compile {shown} for {variant}", True)
+            )
+        return self._objects[key]
+
+    def link(
+        self,
+        name: str,
+        description: str,
+        command: Sequence[str],
+        libraries: Sequence[str],
+        folders: Sequence[Sequence[str]],
+        shared: Sequence[str],
+        also_reads: Sequence[str] = (),
+    ) -> Path:
+        """Plan a library. Names in each of `folders` are kept apart, and those in `shared` are not."""
+        output = f"{self.folder}/libraries/{name}"
+        job = {
+            "output": output,
+            "command": command,
+            "libraries": libraries,
+            "folders": folders,
+            "shared": shared,
+        }
+        written = self.write(f"libraries/{name}.json", json.dumps(job | {"tools": self._binutils}))
+        script = self.write("link.py", Path(link.__file__).read_bytes())
+        inputs = (
+            *(path for folder in folders for path in folder),
+            *shared,
+            *also_reads,
+            written,
+            script,
+        )
+        python = os.path.realpath(
+            sys.executable
+        )  # a build environment's own path changes every time
+        self.steps.append(Step(output, inputs, (python, "-I", "-S", script, written), description))
+        return self.root / output
+
+
+@contextlib.contextmanager
+def workspace(root: Path, reporter: Reporter) -> Iterator[Workspace]:
+    """The project's build folder, locked. The kernel drops the lock when a builder dies."""
+    errors = []
+    cached = str(cache_folder() / "builds" / slug(str(root)))
+    for folder in [cached] if os.environ.get("OPWRIGHT_CACHE") else [_IN_PROJECT, cached]:
+        try:
+            (root / folder).mkdir(parents=True, exist_ok=True)
+            lock = (root / folder / "lock").open("w")
+            break
+        except OSError as error:
+            errors.append(f"{root / folder}: {error.strerror}")
+    else:
+        raise BuildError(
+            f"There is no folder to build in ({'; '.join(errors)}). Set OPWRIGHT_CACHE to one."
+        )
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            reporter.say(f"Waiting for another build of {root}")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        space = Workspace(root, folder)
+        space.write(".gitignore", "*\n")
+        yield space

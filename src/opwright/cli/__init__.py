@@ -1,0 +1,124 @@
+"""The `opwright` command."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import opwright
+from opwright.errors import Error, suggest
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a positive number, got '{text}'")
+    return int(text)
+
+
+class UsageError(Error):
+    """The command line is wrong in a way that only the command can tell."""
+
+
+def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
+    parser = argparse.ArgumentParser(prog="opwright", description=opwright.__doc__)
+    parser.add_argument("--version", action="version", version=f"opwright {opwright.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+        )
+
+    new = command("new", "write a small project that builds and tests as it is")
+    new.add_argument("name", metavar="NAME", help="the project's folder, such as my-ops")
+
+    build = command("build", "build a project's wheel")
+    build.add_argument(
+        "folder",
+        nargs="?",
+        default=Path(),
+        type=Path,
+        metavar="DIR",
+        help="the project (default: here)",
+    )
+    build.add_argument(
+        "--targets",
+        action="append",
+        metavar="A,B",
+        help="such as x86-64,x86-64-v3,sm_80,sm_90a or native",
+    )
+    where = build.add_mutually_exclusive_group()
+    where.add_argument(
+        "-o", "--output", type=Path, metavar="DIR", help="where the wheel goes (default: DIR/dist)"
+    )
+    where.add_argument(
+        "--into",
+        type=Path,
+        metavar="DIR",
+        help="write just the modules and libraries, for another backend to package",
+    )
+    build.add_argument(
+        "-j",
+        "--jobs",
+        type=_positive,
+        metavar="N",
+        help="compilers at once (default: by cores and memory)",
+    )
+    build.add_argument(
+        "--platform",
+        metavar="TAG",
+        help="fail unless the wheel satisfies this, such as manylinux_2_28",
+    )
+    build.add_argument("-v", "--verbose", action="store_true", help="print each command")
+
+    inspect = command("inspect", "show what a wheel or module holds, and what would run")
+    inspect.add_argument("subject", metavar="WHEEL_OR_MODULE")
+    inspect.add_argument(
+        "--device", help="such as sm_89, x86-64-v2 or cuda:0 (default: this machine's CPU)"
+    )
+    inspect.add_argument(
+        "--driver", metavar="VERSION", help="the CUDA version of that GPU's driver, such as 13.0"
+    )
+    inspect.add_argument("--json", action="store_true")
+
+    command("doctor", "show the compilers, devices and frameworks found, and what is missing")
+    return parser, list(commands.choices)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser, names = _parser()
+    if (
+        words
+        and words[0] not in names
+        and (hint := suggest(words[0], names))
+        and words[0][0] != "-"
+    ):
+        parser.error(f"there is no command '{words[0]}'. {hint}")
+    arguments = parser.parse_args(words)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
+    try:
+        status: int = importlib.import_module(f"{__name__}.{arguments.command}").run(arguments)
+        sys.stdout.flush()
+    except UsageError as error:
+        parser.error(str(error))
+    except BrokenPipeError:
+        os.dup2(
+            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
+        )  # or Python reports it again at exit
+        return 1
+    except (Error, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 1
+    return status

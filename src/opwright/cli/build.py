@@ -1,0 +1,26 @@
+"""`opwright build`."""
+
+from __future__ import annotations
+
+import argparse
+
+from opwright.build.builder import Options
+from opwright.build.report import Reporter
+from opwright.dist.wheel import build_into, build_wheel
+from opwright.errors import BuildError
+from opwright.project.project import read_project
+
+
+def run(arguments: argparse.Namespace) -> int:
+    project = read_project(arguments.folder)
+    targets = ",".join(arguments.targets) if arguments.targets else None
+    options = Options(targets, "--targets", arguments.jobs, arguments.platform)
+    reporter = Reporter(verbose=arguments.verbose)
+    output = arguments.into or arguments.output or arguments.folder / "dist"
+    if output.exists() and not output.is_dir():
+        raise BuildError(f"{output} must be a folder, and is a file. Name a folder.")
+    if arguments.into:
+        build_into(project, output, options, reporter)
+    else:
+        build_wheel(project, output, options, reporter)
+    return 0

@@ -1,0 +1,91 @@
+"""Finds the manifests in a wheel, a folder or an installed package."""
+
+from __future__ import annotations
+
+import importlib.util
+import zipfile
+import zlib
+from pathlib import Path
+
+from opwright.errors import UnavailableError
+from opwright.manifest import FILE_NAME, Manifest, damaged, parse_manifest
+from opwright.project.python import GENERATED_MARK, is_generated
+from opwright.runtime.package import Package, check_file
+
+
+def find_manifests(subject: str) -> list[Manifest]:
+    """Raises if there is none, or if a library that one lists is missing or damaged."""
+    path = Path(subject)
+    if path.is_file() or path.suffix == ".whl":
+        manifests = _in_wheel(path)
+    else:
+        folders = _installed(subject) or ([path] if path.is_dir() else None)
+        if folders is None:
+            raise UnavailableError(
+                f"'{subject}' is not a wheel, a folder or an installed module. Check its spelling."
+            )
+        found = (
+            file.parent
+            for folder in folders
+            for file in sorted(folder.rglob(FILE_NAME))
+            if is_generated(file)
+        )
+        manifests = [_in_folder(folder) for folder in found]
+    if not manifests:
+        raise UnavailableError(
+            f"{subject} holds no module built by opwright. Name a built wheel or an installed package."
+        )
+    return manifests
+
+
+def _installed(name: str) -> list[Path] | None:
+    module = name.replace("-", "_")
+    if not all(part.isidentifier() for part in module.split(".")):
+        return None
+    try:
+        spec = importlib.util.find_spec(module)
+    except ModuleNotFoundError:
+        return None
+    except Exception as error:  # finding a.b imports a, which is the user's code
+        raise UnavailableError(f"importing the package of {module} failed: {error!r}") from None
+    return (
+        [Path(folder) for folder in spec.submodule_search_locations or [spec.origin or ""]]
+        if spec
+        else None
+    )
+
+
+def _in_folder(folder: Path) -> Manifest:
+    manifest = Package(folder).manifest
+    for library in manifest.libraries:
+        check_file(folder / library.path, library)
+    return manifest
+
+
+def _in_wheel(path: Path) -> list[Manifest]:
+    manifests = []
+    try:
+        with zipfile.ZipFile(path) as wheel:
+            names = set(wheel.namelist())
+            for folder in sorted(
+                name.removesuffix(FILE_NAME) for name in names if name.endswith(f"/{FILE_NAME}")
+            ):
+                init = f"{folder}__init__.py"
+                if (
+                    init not in names
+                    or GENERATED_MARK.encode() not in wheel.read(init).partition(b"\n")[0]
+                ):
+                    continue
+                manifests.append(
+                    parse_manifest(wheel.read(folder + FILE_NAME), f"{path}/{folder}{FILE_NAME}")
+                )
+                for library in manifests[-1].libraries:
+                    if folder + library.path not in names:
+                        raise damaged(f"{path}/{folder}{library.path}", "it is not in the wheel")
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise UnavailableError(
+            f"{path} is not a whole wheel: {error}. Build or download it again."
+        ) from None
+    except OSError as error:
+        raise UnavailableError(f"{path} cannot be read: {error.strerror}") from None
+    return manifests

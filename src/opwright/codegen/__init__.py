@@ -1,0 +1,1 @@
+"""The C++ and Python text that a build generates from declarations."""

@@ -1,0 +1,59 @@
+"""The source archive: all that git would keep, and all that the build reads."""
+
+from __future__ import annotations
+
+import gzip
+import os
+import tarfile
+from pathlib import Path
+
+import pathspec
+
+from opwright.dist.archive import open_content, timestamp
+from opwright.dist.metadata import read_metadata
+from opwright.files import read_text, replacing
+from opwright.project.project import Project
+from opwright.project.python import is_generated
+from opwright.project.walk import hidden, walk
+
+_NEVER = ("/build/", "/dist/", "/PKG-INFO", ".*", "!.gitignore", "__pycache__/", "*.egg-info/")
+
+
+def _files(project: Project) -> set[Path]:
+    root = project.root
+    ignore = root / ".gitignore"
+    lines = read_text(ignore, ignore.name).splitlines() if ignore.is_file() else []
+    spec = pathspec.GitIgnoreSpec.from_lines([*_NEVER, *lines])
+
+    def skip(path: Path) -> bool:
+        name = path.relative_to(root).as_posix() + ("/" if path.is_dir() else "")
+        return spec.match_file(name) or (path / "pyvenv.cfg").is_file() or is_generated(path)
+
+    files = {*walk(root, skip), *project.python.values()}
+    files |= {root / name for name in ("pyproject.toml", *project.declarations)}
+    for name in ("kernels", *project.settings.flags.include_dirs):
+        folder = Path(os.path.normpath(root / name))
+        if root in folder.parents and folder.is_dir():
+            files |= set(walk(folder, hidden))
+    return files
+
+
+def build_sdist(project: Project, folder: Path) -> Path:
+    metadata = read_metadata(project)
+    paths = _files(project) | {project.root / name for name in metadata.read_from}
+    files: dict[str, Path | bytes] = {path.relative_to(project.root).as_posix(): path for path in paths}
+    files["PKG-INFO"] = metadata.files["METADATA"]
+    path = folder / f"{metadata.stem}.tar.gz"
+    with (
+        replacing(path) as partial,
+        partial.open("wb") as raw,
+        gzip.GzipFile("", "wb", fileobj=raw, mtime=0) as compressed,
+        tarfile.open(fileobj=compressed, mode="w", format=tarfile.PAX_FORMAT) as archive,
+    ):
+        for name, content in sorted(files.items()):
+            entry = tarfile.TarInfo(f"{metadata.stem}/{name}")
+            source, entry.size, entry.mode = open_content(content)
+            entry.mtime = timestamp()
+            with source:
+                archive.addfile(entry, source)
+    return path

@@ -1,0 +1,133 @@
+"""Finds the adapter for a value, and answers the call module's questions about Python objects.
+
+A framework's adapter is imported only after the user has imported the framework.
+"""
+
+from __future__ import annotations
+
+import importlib
+import re
+import reprlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from opwright.errors import ArgumentError, UnavailableError
+from opwright.frameworks.adapter import CPU, CUDA, Adapter, Device, device_name
+from opwright.schema.dtypes import INDEX
+
+__all__ = ["device_name", "register"]
+
+_BUILT_IN = ("numpy", "torch", "paddle")
+_registered: list[Adapter] = []
+
+
+def register(adapter: Adapter) -> None:
+    """Let ops take another kind of tensor."""
+    _registered.append(adapter)
+
+
+def _built_in(name: str) -> Adapter:
+    adapter: Adapter = importlib.import_module(f"{__name__}.{name}").ADAPTER
+    return adapter
+
+
+def _adapters_for(value: object) -> Iterator[Adapter]:
+    yield from _registered
+    packages = {base.__module__.partition(".")[0] for base in type(value).__mro__}
+    yield from (_built_in(name) for name in _BUILT_IN if name in packages and name in sys.modules)
+
+
+def adapter_of(value: object) -> Adapter | None:
+    return next((adapter for adapter in _adapters_for(value) if adapter.owns(value)), None)
+
+
+def default_adapter(op: str, device: Device) -> Adapter:
+    """The framework for the results of a call that has no tensors."""
+    if device == CPU:
+        try:
+            return _built_in("numpy")
+        except ImportError as error:
+            raise UnavailableError(f"{op}: its results need NumPy: {error}. Install it.") from error
+    if adapter := _only_gpu_framework():
+        return adapter
+    raise ArgumentError(
+        f"{op}: nothing says which framework should allocate on {device_name(device)}. "
+        "Pass a torch.device or a Paddle place as device=."
+    )
+
+
+def _only_gpu_framework() -> Adapter | None:
+    imported = [name for name in _BUILT_IN[1:] if name in sys.modules]
+    return _built_in(imported[0]) if len(imported) == 1 else None
+
+
+def find_device(op: str, value: object, in_use: Adapter | None) -> tuple[Adapter | None, Device]:
+    """The framework and device that `device=` names. `in_use` is that of the call's tensors."""
+    if isinstance(value, str):
+        if value.strip().lower() in ("cpu", "cpu:0"):
+            return in_use, CPU
+        if found := re.fullmatch(r"(?:cuda|gpu)(?::([0-9]{1,4}))?", value.strip().lower()):
+            adapter = in_use or _only_gpu_framework()
+            current = adapter.current_gpu() if adapter and not found[1] else 0
+            return adapter, (CUDA, int(found[1] or current))
+    for adapter in _adapters_for(value):
+        if (device := adapter.device(value)) is None:
+            continue
+        if in_use not in (None, adapter):
+            raise ArgumentError(
+                f"{op}: 'device' must be from {in_use.name}, as the tensors are, got one from {adapter.name}"
+            )
+        return adapter, device
+    raise ArgumentError(
+        f"{op}: 'device' must be 'cpu', 'cuda:N', a torch.device or a Paddle place, got {describe(value)}"
+    )
+
+
+def describe(value: object) -> str:
+    if value is None:
+        return "None"
+    if adapter := adapter_of(value):
+        return f"a {adapter.name} value of {dtype_name(value)}{list(getattr(value, 'shape', ()))}"
+    if isinstance(value, int) and value.bit_length() > 128:
+        return f"an int of {value.bit_length()} bits"
+    return f"{type(value).__name__} {reprlib.repr(value)}"
+
+
+def not_a_tensor(value: object) -> str:
+    """The end of the message for an argument that no adapter owns."""
+    package = type(value).__module__.partition(".")[0]
+    if package in ("jax", "jaxlib"):
+        return "got a JAX array, which this version does not support. Pass numpy.asarray(x)."
+    if package == "scipy":
+        return "got a sparse matrix, which this version does not support. Pass x.toarray()."
+    if package == "paddle":
+        return f"got Paddle's {type(value).__name__}. This version runs in dynamic mode only: keep the op out of to_static."
+    return f"got {describe(value)}. Pass a NumPy array, or a torch or Paddle tensor."
+
+
+def dtype_name(tensor: Any) -> str:
+    return re.sub(r"^(torch|paddle)\.", "", str(tensor.dtype))
+
+
+def dtype_index(value: object) -> int:
+    """The number of a dtype of any framework, or of a dtype's name. -1 if it is neither."""
+    name = value.__name__ if isinstance(value, type) else str(value)
+    return INDEX.get({"bool_": "bool"}.get(name, name.rpartition(".")[2]), -1)
+
+
+def plain_number(value: Any) -> object:
+    """A NumPy scalar as Python's own number, and None for anything else."""
+    numpy = sys.modules.get("numpy")
+    if numpy is None or not isinstance(value, numpy.generic):
+        return None
+    number = float(value) if isinstance(value, numpy.floating) else value.item()
+    return number if isinstance(number, int | float) else None
+
+
+def plain_list(value: Any) -> object:
+    """A range or a one-dimensional NumPy array as a list, and None for anything else."""
+    numpy = sys.modules.get("numpy")
+    if isinstance(value, range) or (numpy and isinstance(value, numpy.ndarray) and value.ndim == 1):
+        return list(value)
+    return None

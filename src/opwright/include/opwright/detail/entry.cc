@@ -1,0 +1,78 @@
+// The entry point that the build links into every op library. No exception gets past it.
+#include <opwright/abi.h>
+#include <opwright/detail/failure.h>
+
+#include <exception>
+
+namespace ow::detail {
+__thread OwCall* current_call = nullptr;
+}
+
+// The linker defines these around the section that holds the records.
+extern "C" __attribute__((visibility("hidden"))) const OwKernel __start_opwright_kernels[],
+    __stop_opwright_kernels[];
+
+#ifdef OW_ENTRY_CUDA
+// Declared by hand, so that this file needs neither nvcc nor the toolkit's headers.
+extern "C" {
+int cudaGetLastError();
+int cudaGetDeviceCount(int* count);
+const char* cudaGetErrorName(int error);
+const char* cudaGetErrorString(int error);
+
+struct OwDim3 {
+  unsigned x, y, z;
+};
+unsigned __real___cudaPushCallConfiguration(OwDim3 grid, OwDim3 block, size_t shared, void* stream);
+
+static __thread bool launched = false;
+
+// Every <<<...>>> comes through here, by the linker's --wrap.
+unsigned __wrap___cudaPushCallConfiguration(OwDim3 grid, OwDim3 block, size_t shared,
+                                            void* stream) {
+  launched = true;
+  return __real___cudaPushCallConfiguration(grid, block, shared, stream);
+}
+}
+
+// Each library has its own static CUDA runtime, so its last error belongs to this call. The
+// exception is a runtime that cannot start: it reports that always, even for host code that never
+// used it.
+static void ReportDeviceErrors(OwCall* call) {
+  const bool tried = launched;
+  launched = false;
+  const int error = cudaGetLastError();
+  int count = 0;
+  if (error == 0 || (!tried && cudaGetDeviceCount(&count) == error)) return;
+  const ow::detail::Message message("CUDA error ", error, " (", cudaGetErrorName(error),
+                                    "): ", cudaGetErrorString(error));
+  call->host->fail(call, nullptr, 0, message.text());
+}
+#else
+static void ReportDeviceErrors(OwCall*) {}
+#endif
+
+static void Invoke(const OwKernel* kernel, OwCall* call) {
+  using namespace ow::detail;
+  OwCall* const outer = current_call;
+  current_call = call;
+  try {
+    kernel->run(call);
+  } catch (const Reported&) {
+    // The runtime holds the cause.
+  } catch (const Failure& failure) {
+    call->host->fail(call, failure.file, failure.line, failure.what());
+  } catch (const std::exception& error) {
+    call->host->fail(call, nullptr, 0, Message("uncaught C++ exception: ", error.what()).text());
+  } catch (...) {
+    call->host->fail(call, nullptr, 0, "uncaught C++ exception that is not a std::exception");
+  }
+  ReportDeviceErrors(call);
+  current_call = outer;
+}
+
+extern "C" __attribute__((visibility("default"))) const OwLibrary* opwright_library() {
+  static const OwLibrary library = {OW_ABI_VERSION, sizeof(OwLibrary), __start_opwright_kernels,
+                                    __stop_opwright_kernels, &Invoke};
+  return &library;
+}

@@ -1,0 +1,51 @@
+"""`opwright.load`: build a project for this machine and import it, with nothing to install."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from opwright.build.builder import Options, build
+from opwright.build.report import Reporter
+from opwright.dist.wheel import write_tree
+from opwright.project.project import read_project
+
+_on_path: dict[Path, str] = {}  # the folder that each loaded project has on sys.path
+
+
+def load(
+    folder: str | os.PathLike[str], *, targets: str | None = None, verbose: bool = False
+) -> ModuleType:
+    """Build the project in `folder`, by default for this machine, and return its module of ops.
+
+    Calling it again builds what has changed and returns a new module, which takes the old one's place
+    in `sys.modules`. Functions taken from the old module keep running the old kernels.
+    """
+    project = read_project(Path(folder))
+    asked = targets or (None if os.environ.get("OPWRIGHT_TARGETS", "").strip() else "native")
+    with build(project, Options(asked, "opwright.load"), Reporter(quiet=not verbose)) as built:
+        files = {**project.python, **built.files}
+        # A loaded library cannot be replaced, so each version of the project gets its own folder.
+        digest = hashlib.sha256()
+        for name, content in sorted(files.items()):
+            digest.update(
+                os.fsencode(name)
+                + (content if isinstance(content, bytes) else content.read_bytes())
+            )
+        home = built.folder / "loaded" / digest.hexdigest()[:16]
+        write_tree(
+            home, {name: content for name, content in files.items() if not (home / name).exists()}
+        )
+    previous = _on_path.get(project.root)
+    if previous != str(home) or sys.path[:1] != [previous]:
+        tops = {name.partition("/")[0].removesuffix(".py") for name in files}
+        for name in [name for name in sys.modules if name.partition(".")[0] in tops]:
+            del sys.modules[name]
+        sys.path[:] = [str(home), *(entry for entry in sys.path if entry != previous)]
+        _on_path[project.root] = str(home)
+        importlib.invalidate_caches()
+    return importlib.import_module(project.module)

@@ -1,0 +1,139 @@
+"""The manifest: what a built module holds. The build writes it, and the runtime chooses from it.
+
+docs/formats.md describes the file. Readers ignore keys that they do not know, so keys may be added
+without a new format number.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from opwright.errors import UnavailableError
+from opwright.schema.declare import declare
+from opwright.schema.model import Op
+from opwright.schema.source import Location, Problems
+from opwright.targets.names import TargetError, parse_target
+from opwright.targets.rules import Version, parse_version
+
+FILE_NAME = "manifest.json"
+FORMAT = 1
+KERNEL_ABI = 1  # OW_ABI_VERSION in abi.h
+
+_Record = TypeVar("_Record", "Declared", "Kernel", "Library", "Manifest")
+
+
+@dataclass(frozen=True)
+class Declared:
+    file: str
+    line: int
+    declaration: dict[str, Any]  # as it was written
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The kernel that wins in one target, for some of an op's combinations of types."""
+
+    op: str
+    target: str
+    combinations: list[int]
+    source: str  # file:line
+    record: int  # its place among the library's records
+    signature: str
+
+
+@dataclass(frozen=True)
+class Library:
+    path: str  # relative to the manifest
+    targets: list[str]
+    bytes: int
+    crc32: int
+    abi: int
+    toolkit: str | None  # the CUDA version it was built with
+    images: list[str]  # the CUDA code in it
+    kernels: list[Kernel]
+    framework: dict[str, Any] | None = None  # what it links, if it is tied to a framework
+    part: str | None = None  # the wheel that holds it, if that is not the module's own
+
+    @property
+    def toolkit_version(self) -> Version | None:
+        return parse_version(self.toolkit) if self.toolkit else None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    module: str
+    distribution: str
+    version: str
+    built_with: str
+    ops: dict[str, Declared]
+    libraries: list[Library]
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1) + "\n"
+
+    def op(self, name: str, shown: str) -> Op:
+        """The declaration of one op. Errors call the manifest `shown`."""
+        if name not in self.ops:
+            raise damaged(shown, f"it does not declare '{name}'")
+        declared, problems = self.ops[name], Problems()
+        op = declare(
+            name, declared.declaration, Location(declared.file, declared.line, 1), problems
+        )
+        if op is None:
+            raise UnavailableError(
+                f"{shown}, written by opwright {self.built_with}, has a declaration that cannot be "
+                f"read: {problems.lines()[0]} Upgrade opwright, or reinstall the package."
+            )
+        return op
+
+
+def damaged(shown: str, reason: object) -> UnavailableError:
+    return UnavailableError(f"{shown} cannot be loaded: {reason}. Reinstall the package.")
+
+
+def parse_manifest(data: bytes, shown: str) -> Manifest:
+    try:
+        written = json.loads(data)
+        if written["format"] > FORMAT:
+            raise UnavailableError(
+                f"{shown} has format {written['format']}, and this opwright reads up to {FORMAT}. "
+                "Upgrade opwright."
+            )
+        manifest = _record(
+            Manifest,
+            written,
+            ops={name: _record(Declared, op) for name, op in written["ops"].items()},
+            libraries=[_library(library) for library in written["libraries"]],
+        )
+    except KeyError as error:
+        raise damaged(shown, f"it lacks the key {error}") from None
+    except (ValueError, TypeError, AttributeError, RecursionError, TargetError) as error:
+        raise damaged(shown, error) from None
+    return manifest
+
+
+def _library(written: dict[str, Any]) -> Library:
+    library = _record(Library, written, kernels=[_record(Kernel, k) for k in written["kernels"]])
+    for name in {*library.targets, *(kernel.target for kernel in library.kernels)}:
+        parse_target(name)
+    parse_version(library.toolkit or "0")
+    return library
+
+
+_JSON_TYPES = {"str": str, "int": int, "list": list, "dict": dict}
+
+
+def _record(kind: type[_Record], written: dict[str, Any], **parsed: Any) -> _Record:
+    values = {}
+    for field in dataclasses.fields(kind):
+        annotation = str(field.type)
+        optional = annotation.endswith("| None")
+        value = written.get(field.name) if optional else written[field.name]
+        wanted = _JSON_TYPES[annotation.partition("[")[0].split()[0]]
+        if not isinstance(value, wanted) and not (optional and value is None):
+            raise ValueError(f"'{field.name}' must be {annotation}, got {value!r:.40}")
+        values[field.name] = value
+    return kind(**values | parsed)

@@ -1,0 +1,1 @@
+"""A user's project on disk: its settings, declarations, kernel sources and Python."""

@@ -1,0 +1,94 @@
+"""Finds the kernel sources, and what each one's folder says about it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from opwright.errors import suggest
+from opwright.project.scan import Registration, Scanner
+from opwright.project.walk import hidden, walk
+from opwright.targets.names import Target, TargetError, parse_target
+from opwright.targets.rules import meets, specificity
+
+LANGUAGES = {".cc": "c++", ".cpp": "c++", ".cxx": "c++", ".c++": "c++", ".c": "c", ".cu": "cuda"}
+_DEVICES = ("cpu", "cuda")
+_LATER = ("portable", "hip", "opencl")
+_LOOKS_LIKE_TARGET = re.compile(
+    r"(sm|compute)[-_]?\d[\w.]{0,3}|x86[-_]?64[-_]?v\w{0,2}|amd64|arm64|aarch64|x86[-_]?64",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str  # relative to the project
+    device: str
+    language: str
+    minimums: tuple[Target, ...]  # the target folders that it is in
+    registrations: tuple[Registration, ...]
+
+    def is_for(self, target: Target) -> bool:
+        return target.device == self.device and all(meets(target, m) for m in self.minimums)
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """Of two kernels for one op and dtype, the one with the greater rank wins."""
+        return max(map(specificity, self.minimums), default=(-1, 0))
+
+
+def unbuildable_name(path: str, language: str) -> str | None:
+    """Why the tools cannot take a source with this path, if they cannot."""
+    refused = '\n\r\t|"\\' + ("$`,'" if language == "cuda" else "")
+    if character := next((c for c in path if c in refused or "\ud800" <= c <= "\udfff"), None):
+        tool = "nvcc" if language == "cuda" else "the build tools"
+        return f"{path!r}: {tool} cannot take the character {character!r} in a path. Rename it."
+    if len(path.encode()) > 360:
+        return f"{path}: the path is longer than 360 bytes. Shorten it."
+    return None
+
+
+def find_sources(root: Path, scanner: Scanner, problems: list[str]) -> list[Source]:
+    folder = root / "kernels"
+    sources = []
+    for file in walk(folder, hidden) if folder.is_dir() else ():
+        language = LANGUAGES.get(file.suffix.lower())
+        if language is None:
+            continue
+        path = file.relative_to(root).as_posix()
+        if reason := unbuildable_name(path, language):
+            problems.append(reason)
+            continue
+        try:
+            device, minimums = _folders(file.parent.relative_to(folder).parts, language)
+        except TargetError as error:
+            problems.append(f"{path}: {error}")
+            continue
+        sources.append(
+            Source(path, device, language, minimums, scanner.registrations(path, problems))
+        )
+    return sources
+
+
+def _folders(parts: tuple[str, ...], language: str) -> tuple[str, tuple[Target, ...]]:
+    device = parts[0].lower() if parts else ""
+    usual = "cuda" if language == "cuda" else "cpu"
+    if device in _LATER:
+        raise TargetError(
+            f"this version does not build kernels/{device}/. Write the kernel in kernels/cpu/ or kernels/cuda/."
+        )
+    if device not in _DEVICES:
+        hint = suggest(
+            device, _DEVICES, f"Move it into kernels/{usual}/. Shared code goes in headers."
+        )
+        raise TargetError(f"a source must be under kernels/cpu/ or kernels/cuda/. {hint}")
+    if language == "cuda" and device != "cuda":
+        raise TargetError("a .cu file cannot be built for the CPU. Move it into kernels/cuda/.")
+    minimums = tuple(parse_target(part) for part in parts[1:] if _LOOKS_LIKE_TARGET.fullmatch(part))
+    for minimum in minimums:
+        if minimum.device != device:
+            raise TargetError(
+                f"the folder {minimum} is not a {device} target. Move it into kernels/{minimum.device}/."
+            )
+    return device, minimums

@@ -1,0 +1,107 @@
+"""pyproject.toml, read so that every mistake in it gets a line number."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from opwright.errors import BuildError, choices
+from opwright.files import read_text
+
+FILE_NAME = "pyproject.toml"
+_SIZE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+
+
+class Section:
+    """One table. Its getters add mistakes to `problems`, and return a harmless value."""
+
+    def __init__(
+        self, name: str, data: dict[str, Any], lines: list[str], start: int, problems: list[str]
+    ) -> None:
+        self.name, self.data, self.problems = name, data, problems
+        self._lines, self._start = lines, start
+
+    def _line(self, key: str, skip: int = 0) -> int:
+        """The index of the line that sets `key` or opens its table, as well as text can tell."""
+        quoted = rf"""["']?{re.escape(key)}["']?\s*"""
+        pattern = re.compile(rf"^\s*(\[.*\.\s*{quoted}[].]|\[+\s*{quoted}[].]|{quoted}[=.])")
+        found = [i for i in range(self._start, len(self._lines)) if pattern.match(self._lines[i])]
+        return found[min(skip, len(found) - 1)] if found else self._start
+
+    def where(self, key: str) -> str:
+        return f"{FILE_NAME}:{self._line(key) + 1}"
+
+    def report(self, key: str, message: str) -> None:
+        self.problems.append(f"{self.where(key)}: {message}")
+
+    def _expect(self, key: str, wanted: str, example: str) -> None:
+        self.report(key, f"'{key}' must be {wanted}, got {self.data[key]!r:.80}. Write {example}")
+
+    def allow(self, keys: Iterable[str]) -> None:
+        known = list(keys)
+        for key in self.data:
+            if key not in known:
+                self.report(key, f"unknown key '{key}' in [{self.name}]. {choices(key, known)}")
+
+    def _child(self, key: str, data: dict[str, Any], skip: int = 0) -> Section:
+        name = f"{self.name}.{key}".lstrip(".")
+        return Section(name, data, self._lines, self._line(key, skip), self.problems)
+
+    def section(self, key: str) -> Section:
+        data = self.data.get(key, {})
+        if not isinstance(data, dict):
+            self._expect(
+                key, "a table", f"[{f'{self.name}.{key}'.lstrip('.')}] on a line of its own."
+            )
+            data = {}
+        return self._child(key, data)
+
+    def text(self, key: str) -> str | None:
+        value = self.data.get(key)
+        if value is None or isinstance(value, str):
+            return value
+        self._expect(key, "a string", f'{key} = "..."')
+        return None
+
+    def strings(self, key: str) -> tuple[str, ...]:
+        value = self.data.get(key, [])
+        if not isinstance(value, list) or not all(
+            isinstance(item, str) and item.strip() for item in value
+        ):
+            self._expect(key, "a list of strings, none empty", f'{key} = ["a", "b"]')
+            return ()
+        if broken := [item for item in value if re.search(r"[\0\n\r]", item)]:
+            self.report(key, f"'{key}' has a line break or NUL in {broken[0]!r}. Remove it.")
+            return ()
+        return tuple(value)
+
+    def size(self, key: str) -> int | None:
+        if key not in self.data:
+            return None
+        found = re.fullmatch(
+            r"([0-9]{1,15}(?:\.[0-9]+)?)\s*([kmg]i?)?b?", str(self.data[key]).strip().lower()
+        )
+        if found:
+            return int(float(found[1]) * _SIZE_UNITS[found[2] or ""])
+        self._expect(key, "a size", f'{key} = "100MB"')
+        return None
+
+
+def read_pyproject(root: Path) -> Section:
+    if not (root / FILE_NAME).is_file():
+        raise BuildError(
+            f"{root} has no {FILE_NAME}. Name a project's folder, or start one with 'opwright new NAME'."
+        )
+    text = read_text(root / FILE_NAME, FILE_NAME)
+    try:
+        data = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        found = re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", str(error))
+        where, what = (f":{found[2]}:{found[3]}", found[1]) if found else ("", error)
+        raise BuildError(
+            f"{FILE_NAME}{where}: not valid TOML: {what}. Check its quotes and brackets."
+        ) from None
+    return Section("", data, text.split("\n"), 0, [])

@@ -1,0 +1,33 @@
+"""Lists a folder's files in one order on every machine."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from opwright.errors import BuildError
+
+
+def walk(
+    folder: Path, skip: Callable[[Path], bool], above: frozenset[Path] = frozenset()
+) -> Iterator[Path]:
+    """Every file under `folder`, through links too, except what `skip` rejects."""
+    real = folder.resolve()
+    if real in above:
+        raise BuildError(f"{folder} is a link to a folder that contains it. Remove the link.")
+    for name in sorted(os.listdir(folder)):
+        path = folder / name
+        if skip(path):
+            continue
+        if path.is_dir():
+            yield from walk(path, skip, above | {real})
+        elif path.is_file():
+            yield path
+        else:
+            raise BuildError(f"{path} is a broken link, or not a regular file. Fix or remove it.")
+
+
+def hidden(path: Path) -> bool:
+    """Editors' and operating systems' litter, such as .#lock.cc and ._copy.cc."""
+    return path.name.startswith(".")

@@ -1,0 +1,27 @@
+"""Loads libraries, chooses kernels and calls them.
+
+Generated modules import this file and call `bind`, so that function is part of the manifest's format.
+Nothing more is imported, read or probed until an op is called.
+"""
+
+from __future__ import annotations
+
+from opwright import _native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def bind(namespace: dict[str, Any], docs: dict[str, str]) -> None:
+    """Define a function in a generated module for each op in `docs`."""
+    file = namespace["__file__"]
+
+    def load(name: str) -> object:
+        from opwright.runtime.op import BoundOp
+        from opwright.runtime.package import package_beside
+
+        return BoundOp(package_beside(file), name)
+
+    for name, doc in docs.items():
+        namespace[name] = _native.make_op(name, namespace["__name__"], doc, load)

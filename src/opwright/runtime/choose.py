@@ -1,0 +1,99 @@
+"""Chooses a kernel from a manifest, without loading anything."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from opwright.manifest import Kernel, Library, Manifest
+from opwright.schema.model import Op
+from opwright.targets.names import Target, parse_target
+from opwright.targets.rules import Cpu, Hardware, obstacle, preference
+
+
+class Choice(NamedTuple):
+    winner: tuple[Library, Kernel] | None
+    why: str  # why it won, or the whole message if nothing runs
+    rejected: dict[str, str]
+
+
+def choose(
+    manifest: Manifest,
+    op: Op,
+    combination: int,
+    hardware: Hardware,
+    forced: tuple[Target, str] | None = None,
+) -> Choice:
+    rejected: dict[str, str] = {}
+    candidates = []
+    for library in manifest.libraries:
+        for name in library.targets:
+            target = parse_target(name)
+            kernels = [k for k in library.kernels if k.op == op.name and k.target == name]
+            kernel = next((k for k in kernels if combination in k.combinations), None)
+            if reason := obstacle(target, library.toolkit_version, hardware):
+                rejected[name] = reason
+            elif kernel is None:
+                rejected[name] = (
+                    f"has no kernel for {op.types_text(combination) if kernels else op.name}"
+                )
+            elif forced and forced[0] != target:
+                rejected[name] = f"is ruled out: {forced[1]} asks for {forced[0]}"
+            else:
+                candidates.append((preference(target, library.toolkit_version), library, kernel))
+    if not candidates:
+        return Choice(None, _refusal(manifest, op, hardware, forced, rejected), rejected)
+    _, library, kernel = max(candidates, key=lambda candidate: candidate[0])
+    rejected |= {
+        k.target: f"would run, but {kernel.target} is a closer match" for _, _, k in candidates
+    }
+    del rejected[kernel.target]
+    why = f"{forced[1]} asks for it" if forced else f"it is the best target that runs on {hardware}"
+    return Choice((library, kernel), why, rejected)
+
+
+def reason_lines(rejected: dict[str, str]) -> list[str]:
+    """One line for each reason, naming all the targets that share it."""
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in rejected.items():
+        by_reason.setdefault(reason, []).append(name)
+    return [
+        f"{', '.join(names)}: {_plural(reason) if len(names) > 1 else reason}"
+        for reason, names in by_reason.items()
+    ]
+
+
+def _plural(reason: str) -> str:
+    verb, _, rest = reason.partition(" ")
+    plural = {"is": "are", "has": "have", "was": "were", "does": "do"}.get(
+        verb, verb.removesuffix("s")
+    )
+    return f"{plural} {rest.replace(' and needs ', ' and need ')}"
+
+
+def _refusal(
+    manifest: Manifest,
+    op: Op,
+    hardware: Hardware,
+    forced: tuple[Target, str] | None,
+    rejected: dict[str, str],
+) -> str:
+    device = "cpu" if isinstance(hardware, Cpu) else "cuda"
+    relevant = {
+        name: reason for name, reason in rejected.items() if parse_target(name).device == device
+    }
+    reasons = " ".join(relevant.values())
+    own = hardware.best.name if isinstance(hardware, Cpu) else f"sm_{hardware.arch}"
+    advice = f"Rebuild with: opwright build --targets {own}"
+    if forced:
+        absent = "" if forced[0].name in rejected else ", which is not in the package"
+        advice = (
+            f"{forced[1]} asks for {forced[0]}{absent}. Unset it, or name a target that runs here."
+        )
+    elif "no kernel" in reasons:
+        advice = f"Add a kernel for it under kernels/{device}/, or call it with other dtypes or on another device."
+    elif "the driver" in reasons:
+        advice = (
+            f"Upgrade the driver, or rebuild with an older toolkit: opwright build --targets {own}"
+        )
+    lines = [*reason_lines(relevant or rejected), advice]
+    return "\n  ".join([f"{manifest.module}.{op.name} has no code for {hardware}.", *lines])

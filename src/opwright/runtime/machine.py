@@ -1,0 +1,96 @@
+"""What this process runs on, and what the user has asked of it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+
+from opwright import _native
+from opwright.errors import UnavailableError
+from opwright.frameworks.adapter import CPU, CUDA, Device, device_name
+from opwright.targets.cpu import this_cpu
+from opwright.targets.limits import usable_cores
+from opwright.targets.names import Target, TargetError, parse_target
+from opwright.targets.rules import Cpu, Gpu, Hardware
+
+_MAX_THREADS = 1024
+
+_used: str | None = None  # what `use` was given
+_in_force = ""  # what the choices that ops remember were made under
+
+
+def hardware_of(device: Device) -> Hardware:
+    """The hardware under a tensor's device. Raises if there is none that opwright can use."""
+    if device == CPU:
+        return Cpu(this_cpu())
+    name = device_name(device)
+    if device[0] != CUDA:
+        raise UnavailableError(f"this version runs on CPU and CUDA tensors, got {name}. Move them.")
+    from opwright.targets.driver import probe_here
+
+    probe = probe_here()
+    if not 0 <= device[1] < len(probe.gpus):
+        reason = probe.problem or f"the CUDA driver sees only {len(probe.gpus)} GPU(s)"
+        raise UnavailableError(f"{name} cannot be used: {reason}. Run 'opwright doctor'.")
+    return Gpu(probe.gpus[device[1]][0], probe.driver, device[1])
+
+
+def _parse_forced(text: str, origin: str) -> dict[str, Target]:
+    forced: dict[str, Target] = {}
+    for word in re.findall(r"[^\s,;]+", text):
+        try:
+            target = parse_target(word)
+        except TargetError as error:
+            raise UnavailableError(f"{origin}: {error}") from None
+        if forced.setdefault(target.device, target) != target:
+            raise UnavailableError(
+                f"{origin} names both {forced[target.device]} and {target}. Name one for each kind of device."
+            )
+    return forced
+
+
+def forced_target(hardware: Hardware) -> tuple[Target, str] | None:
+    """The target forced for this kind of device, and what forces it."""
+    global _in_force
+    text, origin = (
+        (os.environ.get("OPWRIGHT_USE", ""), "OPWRIGHT_USE")
+        if _used is None
+        else (_used, "opwright.use")
+    )
+    if text != _in_force:
+        _in_force = text
+        _native.forget_choices()
+    target = _parse_forced(text, origin).get("cpu" if isinstance(hardware, Cpu) else "cuda")
+    return (target, origin) if target else None
+
+
+def _set_used(targets: str | None) -> None:
+    global _used
+    _used = targets
+    _native.forget_choices()
+
+
+def use(targets: str | None) -> contextlib.AbstractContextManager[object]:
+    """Force targets for the whole process, as OPWRIGHT_USE does. None ends that.
+
+    In a `with` statement, the earlier setting comes back at the end of the block.
+    """
+    _parse_forced(targets or "", "opwright.use")
+    previous = _used
+    _set_used(targets)
+    restore = contextlib.ExitStack()
+    restore.callback(_set_used, previous)
+    return restore
+
+
+def thread_count() -> int:
+    if written := os.environ.get("OPWRIGHT_NUM_THREADS", "").strip():
+        if not written.isdecimal() or not 1 <= int(written) <= _MAX_THREADS:
+            raise UnavailableError(
+                f"OPWRIGHT_NUM_THREADS must be from 1 to {_MAX_THREADS}, got '{written}'"
+            )
+        return int(written)
+    # OpenMP takes a count for each level of nesting, and ignores what it cannot read.
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(usable_cores(), (outermost.isdecimal() and int(outermost)) or _MAX_THREADS)

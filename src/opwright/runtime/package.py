@@ -1,0 +1,84 @@
+"""A built module on disk: its manifest, and its libraries once they are needed."""
+
+from __future__ import annotations
+
+import functools
+import os
+import struct
+import zlib
+from pathlib import Path
+from typing import BinaryIO
+
+from opwright import _native
+from opwright.errors import UnavailableError
+from opwright.manifest import FILE_NAME, KERNEL_ABI, Kernel, Library, damaged, parse_manifest
+from opwright.runtime.log import logger
+
+_CHECKSUM_LIMIT = 64 * 2**20  # past this, reading it all would delay the first call noticeably
+
+
+class Package:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.shown = str(folder / FILE_NAME)
+        try:
+            data = (folder / FILE_NAME).read_bytes()
+        except OSError as error:
+            raise damaged(self.shown, error.strerror) from None
+        self.manifest = parse_manifest(data, self.shown)
+        self._opened: dict[str, tuple[int, list[tuple[int, bytes, int]]]] = {}
+
+    def addresses(self, library: Library, kernel: Kernel) -> tuple[int, int]:
+        """Load the library if need be, and return its address and the kernel's."""
+        path = self.folder / library.path
+        if library.path not in self._opened:
+            check_file(path, library)
+            try:
+                self._opened[library.path] = _native.open_library(os.fsencode(path))
+            except OSError as error:
+                reason = str(error).removeprefix(f"{path}: ")
+                raise UnavailableError(
+                    f"{path} cannot be loaded: {reason}. Reinstall the package, or rebuild it here."
+                ) from None
+            logger().info("loaded %s", path)
+        address, records = self._opened[library.path]
+        if 0 <= kernel.record < len(records):
+            record, op, signature = records[kernel.record]
+            if (op, f"{signature:016x}") == (kernel.op.encode(), kernel.signature):
+                return address, record
+        raise damaged(str(path), f"it does not hold the '{kernel.op}' that the manifest describes")
+
+
+@functools.cache
+def package_beside(module_file: str) -> Package:
+    return Package(Path(module_file).absolute().parent)
+
+
+def check_file(path: Path, library: Library) -> None:
+    """Refuse the damage that would crash the loader instead of making it fail."""
+    if library.abi > KERNEL_ABI:
+        raise UnavailableError(
+            f"{path} has kernel ABI {library.abi}, and this opwright knows up to {KERNEL_ABI}. "
+            "Upgrade opwright."
+        )
+    try:
+        with path.open("rb") as file:
+            reason = _damage(file, library)
+    except OSError as error:
+        reason = error.strerror
+    if reason:
+        raise damaged(str(path), reason)
+
+
+def _damage(file: BinaryIO, library: Library) -> str | None:
+    size, header = os.fstat(file.fileno()).st_size, file.read(64)
+    if len(header) < 64 or not header.startswith(b"\x7fELF"):
+        return None  # the loader has words for this
+    if size == library.bytes:
+        intact = size > _CHECKSUM_LIMIT or zlib.crc32(header + file.read()) == library.crc32
+        return None if intact else "its contents have changed since it was built"
+    # strip and auditwheel change the size. The table of sections is still within the file.
+    table, entry_size, entries = struct.unpack_from("<Q10xHH", header, 40)
+    if table + entry_size * entries > size:
+        return f"the file is truncated, at {size} of {library.bytes} bytes"
+    return None

@@ -1,0 +1,1 @@
+"""Declarations: the model, how it is read, and how shapes are solved."""

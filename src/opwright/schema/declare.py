@@ -1,0 +1,234 @@
+"""Turns the mapping written for one op into an `Op`.
+
+The mapping is plain strings, lists and dicts: from YAML at build time, where each piece also knows
+its location, and from the manifest at run time.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import keyword
+import math
+import re
+
+from opwright.errors import choices
+from opwright.schema.checks import check_op
+from opwright.schema.dtypes import DTYPES, suggest_dtype
+from opwright.schema.expressions import parse_expression
+from opwright.schema.model import MAX_COMBINATIONS, Condition, Op, Param
+from opwright.schema.source import Items, Location, Mistake, Problems
+from opwright.schema.spelling import MODIFIERS, parse_param
+
+KEYS = ("doc", "types", "args", "returns", "require", "backward", "effects", "aliases", "infer")
+MAX_NAME = 100
+_OTHER_WORDS = {
+    "inputs": "args",
+    "params": "args",
+    "arguments": "args",
+    "attrs": "args",
+    "outputs": "returns",
+    "output": "returns",
+    "results": "returns",
+    "description": "doc",
+    "grad": "backward",
+}
+_RESERVED_TYPES = {*DTYPES, *MODIFIERS, "int", "float", "str", "list", "dtype", "compute", "csr"}
+_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def declare(name: str, body: object, at: Location, problems: Problems) -> Op | None:
+    """The op, or None after adding its mistakes to `problems`."""
+    before = len(problems)
+    op = _Declaration(name, at, problems).read(body)
+    return op if len(problems) == before else None
+
+
+def _describe(node: object) -> str:
+    if isinstance(node, str):
+        return f"'{node}'" if node else "nothing"
+    return "a list" if isinstance(node, list) else "a mapping"
+
+
+class _Declaration:
+    def __init__(self, name: str, at: Location, problems: Problems) -> None:
+        self.name, self.at, self.problems = name, at, problems
+        self.unread: set[str] = set()  # words in what could not be parsed
+
+    def where(self, node: object) -> Location:
+        return getattr(node, "at", self.at)
+
+    def report(self, node: object, message: str) -> None:
+        self.problems.add(self.where(node), f"{self.name}: {message}")
+
+    def read(self, written: object) -> Op:
+        self.identifier(self.name, "op")
+        body = self.table(written, "an op", "args:", may_be_empty=False)
+        for key in body:
+            if key not in KEYS:
+                hint = choices(_OTHER_WORDS.get(key.lower(), key), KEYS)
+                self.report(key, f"unknown key '{key}'. {hint}")
+                self.unread |= set(re.findall(r"\w+|\.\.\.", json.dumps(body[key])))
+        variables, combinations = self.types(body.get("types", ""))
+        arguments = self.table(body.get("args", ""), "'args'", "x: T[n]")
+        results = self.table(body.get("returns", ""), "'returns'", "out: T[n]")
+        op = Op(
+            name=str(self.name),
+            at=self.at,
+            doc=self.text(body, "doc") or "",
+            variables=tuple(map(str, variables)),
+            combinations=combinations,
+            args=self.params(arguments, "argument", variables),
+            results=self.params(results, "result", variables),
+            require=self.conditions(body.get("require", "")),
+            backward=self.text(body, "backward"),
+            effects=self.effects(body),
+            aliases=self.aliases(body.get("aliases", ""), list(arguments)),
+            infer=self.infer(body),
+            written=json.dumps(body),
+        )
+        places = {key: self.where(value) for key, value in body.items()}
+        check_op(op, places, {str(v): self.where(v) for v in variables}, self.unread, self.problems)
+        return op
+
+    def identifier(self, name: str, role: str) -> bool:
+        if not re.fullmatch(rf"(?!__|_$)[A-Za-z_]\w{{0,{MAX_NAME - 1}}}", name, re.ASCII):
+            meant = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_0123456789")[:MAX_NAME]
+            self.report(
+                name,
+                f"'{name[:MAX_NAME]}' is not a valid {role} name. Use up to {MAX_NAME} ASCII "
+                f"letters, digits and underscores, as in '{meant or 'my_name'}'.",
+            )
+        elif keyword.iskeyword(name):
+            self.report(name, f"the {role} name '{name}' is a Python keyword. Write '{name}_'.")
+        else:
+            return True
+        return False
+
+    def table(
+        self, node: object, what: str, example: str, may_be_empty: bool = True
+    ) -> dict[str, object]:
+        if isinstance(node, dict):
+            return node
+        if not (may_be_empty and node in ("", [], "null", "None", "~")):
+            self.report(
+                node,
+                f"{what} must be a mapping, got {_describe(node)}. "
+                f"Write one indented entry a line, such as '{example}'.",
+            )
+            self.unread |= set(re.findall(r"\w+|\.\.\.", json.dumps(node)))
+        return {}
+
+    def text(self, body: dict[str, object], key: str) -> str | None:
+        node = body.get(key, "")
+        if not isinstance(node, str):
+            self.report(node, f"'{key}' must be text, got {_describe(node)}. Put it in quotes.")
+            return None
+        return node.strip() or None
+
+    def types(self, node: object) -> tuple[tuple[str, ...], tuple[tuple[str, ...], ...]]:
+        variables: tuple[str, ...] | None = None
+        combinations: dict[tuple[str, ...], None] = {}
+        for entry in node if isinstance(node, list) and node else [node]:
+            table = self.table(entry, "'types'", "T: [float32, float16]")
+            allowed = {name: self.dtypes(name, listed) for name, listed in table.items()}
+            if variables is None:
+                variables = tuple(table)
+            if set(table) != set(variables):
+                self.report(
+                    entry,
+                    f"each entry of 'types' must list {', '.join(variables)}. Make this one do so.",
+                )
+            elif len(combinations) + math.prod(map(len, allowed.values())) > MAX_COMBINATIONS:
+                self.report(
+                    entry,
+                    f"'types' allows more than {MAX_COMBINATIONS} combinations. "
+                    "Write a list of mappings with only the combinations you need.",
+                )
+            else:
+                combinations |= dict.fromkeys(itertools.product(*(allowed[v] for v in variables)))
+        return variables or (), tuple(combinations)
+
+    def dtypes(self, variable: str, node: object) -> list[str]:
+        if self.identifier(variable, "type variable") and variable in _RESERVED_TYPES:
+            self.report(variable, f"'{variable}' cannot name a type variable. Use a name like 'T'.")
+        names = node if isinstance(node, list) else [node]
+        if not node:
+            self.report(variable, f"'{variable}' lists no dtype. Write '{variable}: [float32]'.")
+            return []
+        for name in names:
+            if not isinstance(name, str) or name not in DTYPES:
+                hint = f"Write [{name}]." if "," in name else suggest_dtype(str(name))
+                self.report(
+                    name, f"'{variable}' lists {_describe(name)}, which is not a dtype. {hint}"
+                )
+        return [str(name) for name in names if isinstance(name, str) and name in DTYPES]
+
+    def params(
+        self, table: dict[str, object], role: str, variables: tuple[str, ...]
+    ) -> tuple[Param, ...]:
+        params = []
+        for name, text in table.items():
+            self.identifier(name, role)
+            try:
+                if not isinstance(text, str) or not text.strip():
+                    raise Mistake(
+                        f"must be a type, got {_describe(text)}. Write one like T[n, d] or int."
+                    )
+                params.append(parse_param(str(name), str(text), self.where(text), variables))
+            except Mistake as mistake:
+                self.report(text, f"{role} '{name}' {mistake}")
+                self.unread |= {name, *re.findall(r"\w+|\.\.\.", str(text))}
+        return tuple(params)
+
+    def conditions(self, node: object) -> tuple[Condition, ...]:
+        conditions = []
+        for text in node if isinstance(node, list) else [node] if node else []:
+            if not isinstance(text, str):
+                self.report(
+                    text, f"a condition must be text, got {_describe(text)}. Put it in quotes."
+                )
+            elif isinstance(node, Items) and node.inline and text.count("(") != text.count(")"):
+                self.report(
+                    text,
+                    f"YAML split a condition at a comma, leaving '{text}'. "
+                    "Use block style: one condition a line, each after '- '.",
+                )
+                break
+            else:
+                try:
+                    conditions.append(
+                        Condition(text.strip(), parse_expression(text), self.where(text))
+                    )
+                except Mistake as mistake:
+                    self.report(text, f"a condition {mistake}")
+        return tuple(conditions)
+
+    def effects(self, body: dict[str, object]) -> bool:
+        word = (self.text(body, "effects") or "false").lower()
+        if word not in _TRUTHS:
+            self.report(body["effects"], f"'effects' is '{word}'. Write true or false.")
+        return _TRUTHS.get(word, False)
+
+    def aliases(self, node: object, arguments: list[str]) -> tuple[tuple[str, str], ...]:
+        table = self.table(node, "'aliases'", "X: x")
+        for alias, name in table.items():
+            if self.identifier(alias, "alias") and alias in arguments:
+                self.report(
+                    alias, f"the alias '{alias}' is already an argument. Write 'OLD_NAME: {alias}'."
+                )
+            elif name not in arguments:
+                hint = choices(str(name), arguments)
+                self.report(
+                    name,
+                    f"the alias '{alias}' stands for {_describe(name)}, which is not an argument. {hint}",
+                )
+        return tuple((str(alias), str(name)) for alias, name in table.items())
+
+    def infer(self, body: dict[str, object]) -> str | None:
+        reference = self.text(body, "infer")
+        if reference and not re.fullmatch(r"\w+(\.\w+)*:\w+", reference):
+            self.report(
+                body["infer"], f"'infer' is '{reference}'. Write 'package.module:function'."
+            )
+        return reference

@@ -1,0 +1,64 @@
+"""Calls an op's `infer` function, and checks what it returns."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from opwright.errors import ArgumentError
+from opwright.schema.model import MAX_RANK, Kind, Op, Param
+
+_Shape = tuple[int, ...]
+
+
+def inferred_shapes(
+    op: Op, given: Mapping[str, Any], infer: Callable[..., object]
+) -> dict[str, _Shape | list[_Shape] | None]:
+    """The shape, or list of shapes, for each tensor result whose size the kernel does not set."""
+    try:
+        answer = infer(*(_argument(arg, given[arg.name]) for arg in op.args))
+    except Exception as error:
+        raise ArgumentError(
+            f"{op.name}: {op.infer} raised {type(error).__name__}: {error}"
+        ) from error
+    wanted = [result for result in op.results if result.tensor and not result.tensor.dynamic]
+    # One result may come bare, and a result that is no tensor may have a place or not.
+    readings: list[tuple[Sequence[Param], Any]] = [
+        (wanted, [answer]),
+        (wanted, answer),
+        (op.results, answer),
+    ]
+    for results, entries in readings:
+        try:
+            return {
+                r.name: _entry(r, e) for r, e in zip(results, entries, strict=True) if r in wanted
+            }
+        except (TypeError, ValueError):
+            continue
+    names = ", ".join(result.name for result in wanted)
+    raise ArgumentError(
+        f"{op.name}: {op.infer} must return a shape for each of {names} (a list of shapes for a "
+        f"list), with at most {MAX_RANK} sizes and none negative, got {answer!r}"
+    )
+
+
+def _argument(arg: Param, value: Any) -> object:
+    if value is None or arg.kind not in (Kind.TENSOR, Kind.TENSORS, Kind.INTS, Kind.FLOATS):
+        return value
+    if arg.kind is Kind.TENSOR:
+        return value.shape
+    return [item.shape for item in value] if arg.tensor else list(value)
+
+
+def _entry(result: Param, entry: Any) -> _Shape | list[_Shape] | None:
+    if entry is None and result.condition:
+        return None
+    return [_shape(item) for item in entry] if result.kind is Kind.TENSORS else _shape(entry)
+
+
+def _shape(sizes: Any) -> _Shape:
+    shape = tuple(map(operator.index, sizes))
+    if len(shape) > MAX_RANK or not all(0 <= size < 2**63 for size in shape):
+        raise ValueError(shape)
+    return shape

@@ -1,0 +1,175 @@
+"""Declarations as frozen values that know their source line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, IntEnum
+
+from opwright.schema.dtypes import DTYPES
+from opwright.schema.source import Location
+
+MAX_RANK = 12  # OW_MAX_RANK in abi.h
+MAX_COMBINATIONS = 1024  # OW_MAX_COMBINATIONS in abi.h
+
+Default = None | bool | int | float | str | tuple[int, ...] | tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Expr:
+    """A node of a shape expression. `value` is the constant, or the name that the node reads."""
+
+    op: str
+    args: tuple[Expr, ...] = ()
+    value: int | float | str = 0
+
+    def names(self) -> Iterator[str]:
+        if self.op in ("name", "is_none"):
+            yield str(self.value)
+        for arg in self.args:
+            yield from arg.names()
+
+
+@dataclass(frozen=True)
+class Condition:
+    text: str
+    expr: Expr
+    at: Location
+
+
+class Dim(IntEnum):
+    """The kinds of item in a shape. The call module shares the numbers."""
+
+    ANY = 0  # _
+    SIZE = 1  # d
+    EXPR = 2  # 2*d
+    DYNAMIC = 3  # ?n
+    ANY_RUN = 4  # *_
+    RUN = 5  # ... or *name
+    SPLICE = 6  # *drop(s, axis)
+
+
+@dataclass(frozen=True)
+class Item:
+    """One comma-separated part of a shape."""
+
+    kind: Dim
+    text: str
+    name: str = ""
+    expr: Expr | None = None
+
+    @property
+    def is_run(self) -> bool:
+        return self.kind >= Dim.ANY_RUN
+
+    def names(self) -> list[str]:
+        """The names that this item binds or reads."""
+        if self.expr is not None:
+            return list(self.expr.names())
+        return [self.name] if self.kind in (Dim.SIZE, Dim.RUN) else []
+
+
+@dataclass(frozen=True)
+class TensorType:
+    element: str  # a dtype or a type variable
+    shape: tuple[Item, ...]
+    compute: bool = False
+    mut: bool = False
+    strided: bool = False
+    host: bool = False
+
+    @property
+    def dynamic(self) -> bool:
+        return any(item.kind is Dim.DYNAMIC for item in self.shape)
+
+    @property
+    def shape_text(self) -> str:
+        return f"[{', '.join(item.text for item in self.shape)}]"
+
+    def dtype(self, types: dict[str, str]) -> str:
+        """The tensor's dtype, given those of the type variables."""
+        name = types.get(self.element, self.element)
+        return DTYPES[name].compute if self.compute else name
+
+
+class Kind(Enum):
+    """What an argument or result is. The call module numbers them in this order."""
+
+    TENSOR = "tensor"
+    TENSORS = "list of tensors"
+    INT = "int"
+    FLOAT = "float"
+    BOOL = "bool"
+    STR = "str"
+    INTS = "list[int]"
+    FLOATS = "list[float]"
+    DTYPE = "dtype"
+
+
+@dataclass(frozen=True)
+class Param:
+    """An argument or a result."""
+
+    name: str
+    text: str
+    at: Location
+    kind: Kind
+    tensor: TensorType | None = None
+    variable: str = ""  # the type variable that a `dtype[U]` attribute fixes
+    optional: bool = False
+    has_default: bool = False
+    default: Default = None
+    condition: Condition | None = None
+
+    @property
+    def shape(self) -> tuple[Item, ...]:
+        return self.tensor.shape if self.tensor else ()
+
+    @property
+    def mut(self) -> bool:
+        return self.tensor is not None and self.tensor.mut
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    at: Location
+    doc: str
+    variables: tuple[str, ...]
+    combinations: tuple[
+        tuple[str, ...], ...
+    ]  # the allowed dtypes of `variables`, in declared order
+    args: tuple[Param, ...]
+    results: tuple[Param, ...]
+    require: tuple[Condition, ...]
+    backward: str | None
+    effects: bool
+    aliases: tuple[tuple[str, str], ...]
+    infer: str | None
+    written: str  # the declaration as JSON, which is how the manifest stores it
+
+    def types(self, combination: int) -> dict[str, str]:
+        return dict(zip(self.variables, self.combinations[combination], strict=True))
+
+    def types_text(self, combination: int) -> str:
+        return ", ".join(f"{name}={dtype}" for name, dtype in self.types(combination).items())
+
+    @property
+    def out_keyword(self) -> str | None:
+        """The keyword that takes destinations, if some result can have one."""
+        if all(result.tensor is None or result.tensor.dynamic for result in self.results):
+            return None
+        return self._free_keyword("out")
+
+    @property
+    def device_keyword(self) -> str | None:
+        """The keyword that names the device, if no argument is sure to."""
+        if any(arg.tensor and not arg.tensor.host and not arg.optional for arg in self.args):
+            return None
+        return self._free_keyword("device")
+
+    def _free_keyword(self, keyword: str) -> str:
+        taken = {arg.name for arg in self.args} | {alias for alias, _ in self.aliases}
+        while keyword in taken:
+            keyword += "_"
+        return keyword

@@ -1,0 +1,88 @@
+"""Targets, and the ways people spell them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from opwright.errors import Error, suggest
+
+_EXAMPLES = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "native")
+_LISTING = (
+    "Targets look like x86-64, x86-64-v3, aarch64, sm_80, sm_90a, sm_100f, compute_90 or native."
+)
+_CPU_FEATURES = {"sse4": "x86-64-v2", "avx2": "x86-64-v3", "avx512": "x86-64-v4", "neon": "aarch64"}
+
+
+class TargetError(Error):
+    """A target is misspelt or cannot exist. Whoever catches this knows where it was written."""
+
+
+@dataclass(frozen=True)
+class Target:
+    device: str  # "cpu" or "cuda"
+    level: int  # the x86-64 level, 0 for aarch64, or the compute capability as in 86
+    suffix: str = ""  # "a" or "f"
+    ptx: bool = False
+
+    @property
+    def name(self) -> str:
+        if self.device == "cuda":
+            return f"{'compute' if self.ptx else 'sm'}_{self.level}{self.suffix}"
+        return {0: "aarch64", 1: "x86-64"}.get(self.level, f"x86-64-v{self.level}")
+
+    @property
+    def machine(self) -> str | None:
+        """The processor that a CPU target is for, as `platform.machine()` names it."""
+        if self.device != "cpu":
+            return None
+        return "x86_64" if self.level else "aarch64"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Group = tuple[Target, ...]  # the targets that share one library
+
+
+def group_name(group: Group) -> str:
+    return "+".join(target.name for target in group)
+
+
+def baseline(machine: str) -> Target:
+    return Target("cpu", 1 if machine == "x86_64" else 0)
+
+
+def parse_target(text: str) -> Target:
+    word = text.strip().lower()
+    if found := re.fullmatch(r"(?:x86[-_]?64|amd64)(?:[-_]?v([1-4]))?", word):
+        return Target("cpu", int(found[1] or 1))
+    if word in ("aarch64", "arm64"):
+        return Target("cpu", 0)
+    if found := re.fullmatch(r"(?:(sm|compute)[-_]?)?([3-9]|1[0-9])\.?([0-9])([af]?)", word):
+        target = Target("cuda", int(found[2] + found[3]), found[4], found[1] == "compute")
+        least = {"a": 90, "f": 100}.get(target.suffix, 0)
+        if target.level < least:
+            meant = "sm_90a" if target.level == 90 else f"sm_{target.level}"
+            raise TargetError(
+                f"'{text}' does not exist: '{target.suffix}' starts at sm_{least}. Did you mean '{meant}'?"
+            )
+        return target
+    if word == "portable" or re.fullmatch(r"gfx[0-9a-f]+", word):
+        raise TargetError(
+            f"'{text}' is not supported by this version, which builds for CPUs and CUDA. Remove it."
+        )
+    feature = next((level for name, level in _CPU_FEATURES.items() if word.startswith(name)), None)
+    hint = f"Did you mean '{feature}'?" if feature else suggest(word, _EXAMPLES, _LISTING)
+    raise TargetError(f"'{text[:80]}' is not a target. {hint}")
+
+
+def parse_targets(text: str) -> list[Target]:
+    """One target, or for `8.0+PTX`, the machine code and its PTX."""
+    word, count = re.subn(r"\s*\+\s*ptx$", "", text.strip(), flags=re.IGNORECASE)
+    target = parse_target(word)
+    if not count:
+        return [target]
+    if target.device != "cuda":
+        raise TargetError(f"'{text}' asks for PTX, which only CUDA targets have. Write '{target}'.")
+    return [Target("cuda", target.level, target.suffix, ptx) for ptx in (False, True)]
