@@ -1,0 +1,78 @@
+rms_norm:
+  doc: Divide each row by its root mean square, then scale it.
+  types:
+    T: [float32, float64, float16, bfloat16]
+  args:
+    x: T[..., d]
+    weight: T[d]
+    eps: float = 1e-6
+  returns:
+    out: T[..., d]
+
+fused_add_rms_norm:
+  doc: Add x to residual, then replace x with rms_norm(residual).
+  types:
+    T: [float32, float64, float16, bfloat16]
+  args:
+    x: mut T[..., d]
+    residual: mut T[..., d]
+    weight: T[d]
+    eps: float = 1e-6
+
+layer_norm:
+  doc: Give each row a mean of 0 and a variance of 1, then scale and shift it.
+  types:
+    T: [float32, float64, float16, bfloat16]
+  args:
+    x: T[..., d]
+    weight: T[d] = None
+    bias: T[d] = None
+    eps: float = 1e-5
+  returns:
+    out: T[..., d]
+
+silu_and_mul:
+  doc: Multiply the SiLU of each row's first half by its second half.
+  types:
+    T: [float32, float64, float16, bfloat16]
+  args:
+    x: T[..., 2*d]
+  returns:
+    out: T[..., d]
+
+rotary_embedding:
+  doc: |
+    Rotate the start of each head of query and key, in place, by its token's position.
+
+    A row of the cache holds one position's cosines, then its sines. Element i of a head is paired
+    with element i + pairs if is_neox, and otherwise with its neighbour. A position outside the
+    cache is an error on the CPU. On a GPU, that token is left as it is.
+  types:
+    T: [float32, float64, float16, bfloat16]
+  args:
+    positions: int64[tokens]
+    query: mut strided T[tokens, heads, d]
+    key: mut strided T[tokens, kv_heads, d] | None
+    cos_sin_cache: T[max_positions, 2*pairs]
+    is_neox: bool = True
+  require:
+    - 2*pairs <= d
+    - stride(query, -1) == 1
+    - stride(key, -1) == 1
+
+get_padding_offset:
+  doc: |
+    Join the sequences of a padded batch, without their padding.
+
+    Token i of ids is token i + padding_offset[i] of the flattened batch, and sequence b is
+    ids[cu_seqlens[b]:cu_seqlens[b + 1]]. On a GPU this waits for the stream, to read the lengths,
+    so a CUDA graph cannot capture it.
+  types:
+    I: [int32, int64]
+  args:
+    input_ids: int64[batch, max_len]
+    seq_lens: I[batch]
+  returns:
+    ids: int64[?n]
+    padding_offset: I[?n]
+    cu_seqlens: I[batch + 1]
