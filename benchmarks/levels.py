@@ -103,8 +103,8 @@ def print_header(*cells):
 
 
 def microseconds(function, args):
-    # torch's threads spin for a while after their work. Both sides get the time to settle.
     args = [x.clone() for x in args]
+    # Warm up for long enough that the other side's idle threads have stopped spinning.
     settled = time.perf_counter() + 0.02
     while time.perf_counter() < settled:
         function(*args)
