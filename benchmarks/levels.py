@@ -114,15 +114,10 @@ def microseconds(function, args):
     return (time.perf_counter() - start) / CALLS * 1e6
 
 
-def runs_here(ops, level):
-    with opwright.use(level):
-        return opwright.explain(ops.rms_norm).target == level
-
-
 def measure(ops, rounds):
     threads = int(os.environ["OPWRIGHT_NUM_THREADS"])
     torch.set_num_threads(threads)
-    levels = [level for level in LEVELS[platform.machine()] if runs_here(ops, level)]
+    levels = opwright.explain(ops.rms_norm).usable[::-1]
     print(f"\n{ROWS} x {WIDTH}, {threads} thread(s), torch {torch.__version__}, best of {rounds}\n")
     print_header(
         *(f"{name} (µs)" for name in ("torch", *levels)),

@@ -22,8 +22,8 @@ def load(
 ) -> ModuleType:
     """Build the project in `folder`, by default for this machine, and return its module of ops.
 
-    Calling it again builds what has changed and returns a new module, which takes the old one's place
-    in `sys.modules`. Functions taken from the old module keep running the old kernels.
+    Calling it again builds what has changed and returns a new module, which replaces the old one in
+    `sys.modules`. Functions taken from the old module keep running the old kernels.
     """
     project = read_project(Path(folder))
     asked = targets or (None if os.environ.get("OPWRIGHT_TARGETS", "").strip() else "native")

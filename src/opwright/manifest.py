@@ -127,7 +127,7 @@ _JSON_TYPES = {"str": str, "int": int, "list": list, "dict": dict}
 
 
 def _record(kind: type[_Record], written: dict[str, Any], **parsed: Any) -> _Record:
-    values = {}
+    values: dict[str, Any] = {}
     for field in dataclasses.fields(kind):
         annotation = str(field.type)
         optional = annotation.endswith("| None")

@@ -26,15 +26,6 @@ needs_gpu = pytest.mark.skipif(
 each_dtype = pytest.mark.parametrize("dtype", TOLERANCES)
 
 
-def cpu_targets():
-    found = []
-    for target in ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"):
-        with opwright.use(target):
-            if opwright.explain(llm_ops.rms_norm).target == target:
-                found.append(target)
-    return found
-
-
 @dataclass(frozen=True)
 class Place:
     """Where a test's tensors live."""
@@ -59,10 +50,13 @@ GPU = Place("torch", "cuda")
 
 @pytest.fixture(
     params=[
-        *(pytest.param((Place("numpy"), t), id=f"numpy-{t}") for t in cpu_targets()),
+        *(
+            pytest.param((Place("numpy"), t), id=f"numpy-{t}")
+            for t in opwright.explain(llm_ops.rms_norm).usable
+        ),
         *(
             pytest.param((Place("torch"), t), id=f"torch-{t}", marks=needs_torch)
-            for t in cpu_targets()
+            for t in opwright.explain(llm_ops.rms_norm).usable
         ),
         pytest.param((GPU, None), id="cuda", marks=[pytest.mark.gpu, needs_gpu]),
     ]
@@ -114,7 +108,7 @@ def check(place, dtype, name, **arrays):
 
 
 def test_some_cpu_target_runs_here():
-    assert cpu_targets()
+    assert opwright.explain(llm_ops.rms_norm).usable
 
 
 @each_dtype

@@ -72,7 +72,7 @@ def build(project: Project, options: Options, reporter: Reporter) -> Iterator[Bu
         raise BuildError(f"opwright builds on Linux only, and this is {sys.platform}.")
     coverage.check_sources(project)
     with workspace(project.root, reporter) as space:
-        groups = _select(project, options, space, reporter)
+        groups = choose_targets(project, options, space, reporter)
         paths = declared.plan_libraries(project, groups, space)
         heaviest = "cuda" if any(group[0].device == "cuda" for group in groups) else "cpu"
         failures = run_steps(
@@ -118,7 +118,7 @@ def build(project: Project, options: Options, reporter: Reporter) -> Iterator[Bu
         )
 
 
-def _select(
+def choose_targets(
     project: Project, options: Options, space: Workspace, reporter: Reporter
 ) -> list[Group]:
     needs = Needs(
@@ -141,7 +141,8 @@ def _select(
     for note in (*selection.notes, *coverage.unbuilt_sources(project, targets)):
         reporter.note(note)
     fail_on(
-        f"{target} was asked for by {selection.origin}, but no kernel under kernels/{target.device}/ is for it. Add one, or remove the target."
+        f"{target} was asked for by {selection.origin}, but no kernel under "
+        f"kernels/{target.device}/ is for it. Add one, or remove the target."
         for target in targets
         if not needs.has_code_for(target)
     )
@@ -158,7 +159,8 @@ def _library(project: Project, group: Group, binary: Binary, space: Workspace) -
     if missing := [target.name for target in compiled if target not in binary.images]:
         found = ", ".join(map(str, binary.images)) or "none"
         raise BuildError(
-            f"{binary.path} should hold code for {', '.join(missing)}, and holds {found}. Check nvcc-flags and NVCC_APPEND_FLAGS."
+            f"{binary.path} should hold code for {', '.join(missing)}, and holds {found}. "
+            "Check nvcc-flags and NVCC_APPEND_FLAGS."
         )
     limit = project.settings.max_library_size
     if limit is not None and binary.bytes > limit:
@@ -168,7 +170,8 @@ def _library(project: Project, group: Group, binary: Binary, space: Workspace) -
             else "Register fewer dtypes"
         )
         raise BuildError(
-            f"{binary.path.name} is {show_size(binary.bytes)}, and max-library-size is {show_size(limit)}. {advice}, or raise the limit."
+            f"{binary.path.name} is {show_size(binary.bytes)}, and max-library-size is "
+            f"{show_size(limit)}. {advice}, or raise the limit."
         )
     return Library(
         path=binary.path.name,

@@ -72,10 +72,12 @@ def cuda_command(
     for folder in (*include_dirs, *flags.include_dirs):
         if character := next((c for c in folder if c in ',$`"'), None):
             raise BuildError(
-                f"{folder}: nvcc cannot take the character '{character}' in an include path. Rename it."
+                f"{folder}: nvcc cannot take the character '{character}' in an include path. "
+                "Rename it."
             )
     host_flags = [*host.isolation_flags(), *level_flags(baseline(host.machine))]
-    # Always -gencode: -arch=sm_90a would add plain PTX too, in which sm_90a's instructions are errors.
+    # Always -gencode: -arch=sm_90a would add plain PTX too, in which sm_90a's instructions are
+    # errors.
     code = [f"-gencode=arch=compute_{t.level}{t.suffix},code={t}" for t in targets]
     return [
         toolkit.nvcc,

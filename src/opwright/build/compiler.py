@@ -111,7 +111,8 @@ def find_compiler(variable: str = "CXX") -> Compiler:
     compiler = Compiler(tuple(command), family, tuple(int(macros[part]) for part in parts), machine)
     if compiler.version[0] < _OLDEST[family]:
         raise BuildError(
-            f"{compiler} is too old: opwright needs {family} {_OLDEST[family]} or later. Set {variable} to one."
+            f"{compiler} is too old: opwright needs {family} {_OLDEST[family]} or later. "
+            f"Set {variable} to one."
         )
     return compiler
 

@@ -22,7 +22,10 @@ def _no_kernel(op: Op, project: Project) -> str:
     }
     for name, at in unknown.items():
         if hint := suggest(name, [op.name]):
-            return f"{at}: OW_KERNEL names '{name}', which is not declared, and {op.name} has no kernel. {hint}"
+            return (
+                f"{at}: OW_KERNEL names '{name}', which is not declared, and {op.name} has no "
+                f"kernel. {hint}"
+            )
     expected = expected_signature(op)
     function = expected.partition("void ")[2].partition("(")[0]
     return (
@@ -63,12 +66,15 @@ def winners(project: Project, group: Group, binary: Binary) -> list[Kernel]:
             or record.signature != signature_hash(project.ops[record.op])
         ):
             problems.append(
-                f"{binary.path} holds a kernel from {record.at} that this project does not declare. Delete the build folder."
+                f"{binary.path} holds a kernel from {record.at} that this project does not "
+                "declare. Delete the build folder."
             )
         elif record.cpu_level > (group[0].level if group[0].device == "cpu" else 1):
             problems.append(
-                f"{record.source} was compiled with instructions of {Target('cpu', record.cpu_level)} for the target "
-                f"{group[0]}. Remove flags such as -mavx2 from cxx-flags and CXXFLAGS, and use a target folder."
+                f"{record.source} was compiled with instructions of "
+                f"{Target('cpu', record.cpu_level)} for the target "
+                f"{group[0]}. Remove flags such as -mavx2 from cxx-flags and CXXFLAGS, and use a "
+                "target folder."
             )
     fail_on(problems)
     for target in group:
@@ -85,7 +91,8 @@ def winners(project: Project, group: Group, binary: Binary) -> list[Kernel]:
                 if sources[other.source].rank == sources[record.source].rank:
                     types = project.ops[record.op].types_text(combination)
                     problems.append(
-                        f"{record.at}: {record.op}{types and ' with '}{types} has an equally specific kernel at {other.at}. "
+                        f"{record.at}: {record.op}{types and ' with '}{types} has an equally "
+                        f"specific kernel at {other.at}. "
                         "Remove one, narrow their dtypes, or move one into a target folder."
                     )
                     break
@@ -95,7 +102,8 @@ def winners(project: Project, group: Group, binary: Binary) -> list[Kernel]:
                 )
         if not best:
             problems.append(
-                f"{target} was asked for, but no kernel was compiled for it. Add one, or remove the target."
+                f"{target} was asked for, but no kernel was compiled for it. "
+                "Add one, or remove the target."
             )
     fail_on(problems)
     return kernels

@@ -75,7 +75,7 @@ def _library(
 
 
 def _entry(device: str, space: Workspace) -> str:
-    """The entry point runs before anything knows that the CPU fits, so it is built for the baseline."""
+    """Built for the baseline, so that all the libraries of a device share one object."""
     include = f"{space.folder}/include"
     command = commands.host_command(
         space, Flags(), baseline(space.compiler.machine), "c++", [include]

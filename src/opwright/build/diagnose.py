@@ -35,19 +35,25 @@ def diagnose(failure: Failure, registrations: Sequence[Registration]) -> str:
     output, what = failure.output, failure.step.description
     if failure.killed:
         return (
-            f"{what}: the compiler was killed, most likely for lack of memory: nvcc can need 5 GB a file. "
+            f"{what}: the compiler was killed, most likely for lack of memory: "
+            "nvcc can need 5 GB a file. "
             "Run fewer at once, with -j 1 or MAX_JOBS=1."
         )
     if re.search(
         r"relocation truncated to fit|relocation overflow|PC-relative offset overflow", output
     ):
         return (
-            f"{what} failed: the library's code and static data pass 2 GiB, which is as far as 32-bit "
-            "addresses reach. Give each target its own library in place of a group, or allocate large "
+            f"{what} failed: the library's code and static data pass 2 GiB, which is "
+            "as far as 32-bit "
+            "addresses reach. Give each target its own library in place of a "
+            "group, or allocate large "
             f"arrays at run time. The linker said:\n{output.splitlines()[-1]}"
         )
     if undefined := _undefined(output, registrations):
-        advice = "Define it in a source that is built for this target, or name its library in 'libraries'."
+        advice = (
+            "Define it in a source that is built for this target, or name its library in "
+            "'libraries'."
+        )
         return "\n".join([f"{what} failed:", *undefined, advice])
     lines = _readable(output).splitlines()
     if len(lines) > _MOST_LINES:
@@ -63,7 +69,8 @@ def _readable(output: str) -> str:
 
 
 def _undefined(output: str, registrations: Sequence[Registration]) -> list[str]:
-    lines, caller = {}, ""
+    lines: dict[str, None] = {}
+    caller = ""
     for line in output.splitlines():
         if found := re.search(r"in function [`'](.*)':", line):
             caller = found[1]
@@ -72,7 +79,8 @@ def _undefined(output: str, registrations: Sequence[Registration]) -> list[str]:
         ):
             symbol = found[1] or found[2]
             lines[
-                f"{_needed_by(symbol, caller, registrations)}'{_readable(symbol)}' is used but never defined"
+                f"{_needed_by(symbol, caller, registrations)}'{_readable(symbol)}' is used but "
+                "never defined"
             ] = None
     return list(lines)[:20]
 

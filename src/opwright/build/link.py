@@ -46,7 +46,8 @@ class _Linker:
             file.writelines(f"{name}\n" for name in sorted(private))
         with open(f"{merged}.inputs", "w") as file:
             file.write(_response(paths))
-        # Section groups go first: the linker drops a group by its name, even if its symbols are local.
+        # Section groups go first: the linker drops a group by its name, even if its symbols are
+        # local.
         subprocess.check_call(
             [self.tools["ld"], "-r", "--force-group-allocation", "-o", merged, f"@{merged}.inputs"]
         )
@@ -54,7 +55,7 @@ class _Linker:
         return [merged]
 
     def isolate(self, folders: list[list[str]]) -> list[str]:
-        """Each file keeps its own inline functions and templates, and each folder all that it defines."""
+        """Each file keeps its own inline functions and templates, and each folder its own names."""
         objects = [[self.read(path) for path in folder] for folder in folders]
         in_folders = _repeated(
             [set().union(*(one.defined for one in folder)) for folder in objects]

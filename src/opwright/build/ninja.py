@@ -89,7 +89,7 @@ def _blocks(lines: Iterable[str]) -> Iterator[tuple[re.Match[str] | None, str]]:
 def run_steps(
     root: Path, folder: str, steps: Sequence[Step], jobs: int, reporter: Reporter
 ) -> list[Failure]:
-    """Run the steps that are out of date. Warnings are shown once, however many targets repeat them."""
+    """Run the steps that are out of date. A warning that several targets repeat is shown once."""
     file = f"{folder}/build.ninja"
     write_if_changed(root / file, _text(folder, steps))
     by_description = {step.description: step for step in steps}
@@ -104,7 +104,8 @@ def run_steps(
         stderr=subprocess.STDOUT,
         encoding="utf-8",
         errors="replace",
-        # If this process is killed, ninja must not go on writing into a folder that is no longer locked.
+        # If this process is killed, ninja must not go on writing into a folder that is no longer
+        # locked.
         preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM)),
     )
     failures, said = [], dict[str, None]()

@@ -166,14 +166,17 @@ class _Selector:
         probe = probe_apart()
         if probe.problem and only_gpus:
             raise TargetError(
-                f"'native' needs a visible GPU, but {probe.problem}. List the targets, as in sm_80,sm_90a."
+                f"'native' needs a visible GPU, but {probe.problem}. "
+                "List the targets, as in sm_80,sm_90a."
             )
         if probe.problem:
             self.notes.append(
-                f"'native' builds for the CPU only, since {probe.problem}. For a GPU, list the targets, as in sm_80,sm_90a."
+                f"'native' builds for the CPU only, since {probe.problem}. "
+                "For a GPU, list the targets, as in sm_80,sm_90a."
             )
         for arch in sorted({arch for arch, _ in probe.gpus}):
-            # Only this machine's cards will run it, so the `a` form costs nothing where code wants it.
+            # Only this machine's cards will run it, so the `a` form costs nothing where code wants
+            # it.
             specific = Target("cuda", arch, "a")
             wanted = any(
                 minimum.suffix and meets(specific, minimum) for minimum in self.needs.minimums
@@ -195,7 +198,8 @@ class _Selector:
         if not targets:
             reasons = "".join(f"{note}\n" for note in self.notes)
             raise BuildError(
-                f"{reasons}There is no target to build from {origin}. Name one, as in --targets {baseline(self.machine)}"
+                f"{reasons}There is no target to build from {origin}. "
+                f"Name one, as in --targets {baseline(self.machine)}"
             )
         fail_on(
             f"{t} is in two libraries of the list from {origin}. Keep one."
@@ -221,6 +225,7 @@ def _checked(targets: list[Target]) -> Group:
     for target in group:
         if target.suffix == "f" and not target.ptx and Target("cuda", target.level) in group:
             raise TargetError(
-                f"nvcc cannot put {target} and sm_{target.level} in one library. Keep one, or list them apart."
+                f"nvcc cannot put {target} and sm_{target.level} in one library. "
+                "Keep one, or list them apart."
             )
     return group

@@ -42,10 +42,16 @@ class Toolkit:
     def refusal(self, target: Target) -> str:
         renamed = {101: 110, 110: 101}.get(target.level)
         if renamed and str(renamed) in self.archs:
-            hint = f"It calls that GPU {renamed // 10}.{renamed % 10}: write sm_{renamed}{target.suffix}."
+            hint = (
+                f"It calls that GPU {renamed // 10}.{renamed % 10}: "
+                f"write sm_{renamed}{target.suffix}."
+            )
         else:
             known = sorted(self.archs, key=lambda arch: (parse_target(arch).level, arch))
-            hint = f"It builds {', '.join(known)}. Use one of those, or set CUDA_HOME to another toolkit."
+            hint = (
+                f"It builds {', '.join(known)}. "
+                "Use one of those, or set CUDA_HOME to another toolkit."
+            )
         return f"{target} cannot be built with {self}. {hint}"
 
     def host_compiler(self, default: Compiler, nvcc_flags: Sequence[str]) -> Compiler:
@@ -67,8 +73,10 @@ class Toolkit:
         )
         if newest is not None and compiler.version[0] > newest and not allowed:
             raise BuildError(
-                f"{self} takes {compiler.family} up to {newest}, got {compiler}. Set CUDAHOSTCXX to an "
-                'older compiler, or add nvcc-flags = ["-allow-unsupported-compiler"] at your own risk.'
+                f"{self} takes {compiler.family} up to {newest}, got {compiler}. "
+                "Set CUDAHOSTCXX to an "
+                'older compiler, or add nvcc-flags = ["-allow-unsupported-compiler"] '
+                "at your own risk."
             )
         return compiler
 
@@ -127,7 +135,7 @@ def _existing(folders: list[Path]) -> tuple[str, ...]:
 
 
 def _archs(nvcc: str, version: Version) -> frozenset[str]:
-    """nvcc lists the plain ones. `a` came with CUDA 12.0 from sm_90, and `f` with 12.9 from sm_100."""
+    """nvcc lists the plain ones. `a` came with CUDA 12.0, and `f` with 12.9."""
     plain = [int(arch) for arch in re.findall(r"sm_(\d+)\b", ask([nvcc, "--list-gpu-code"]))]
     suffixes = [("", 0, (0, 0)), ("a", 90, (12, 0)), ("f", 100, (12, 9))]
     return frozenset(

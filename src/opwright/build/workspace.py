@@ -94,7 +94,7 @@ class Workspace:
         shared: Sequence[str],
         also_reads: Sequence[str] = (),
     ) -> Path:
-        """Plan a library. Names in each of `folders` are kept apart, and those in `shared` are not."""
+        """Plan a library. Names in each of `folders` are kept apart; those in `shared` are not."""
         output = f"{self.folder}/libraries/{name}"
         job = {
             "output": output,

@@ -40,7 +40,10 @@ _VARIABLES = (
 
 def _cpu() -> Iterator[str]:
     forced_target(Cpu(this_cpu()))
-    yield f"{this_cpu()}, {thread_count()} thread(s) for kernels, {show_size(usable_memory())} of memory"
+    yield (
+        f"{this_cpu()}, {thread_count()} thread(s) for "
+        f"kernels, {show_size(usable_memory())} of memory"
+    )
 
 
 def _compiler() -> Iterator[str]:

@@ -99,7 +99,10 @@ def _contents(manifest: Manifest) -> str:
                 library.path,
             )
         )
-    return f"{manifest.module}, from {manifest.distribution} {manifest.version}, built with opwright {manifest.built_with}\n\n{table(rows)}"
+    return (
+        f"{manifest.module}, from {manifest.distribution} {manifest.version}, built with opwright "
+        f"{manifest.built_with}\n\n{table(rows)}"
+    )
 
 
 def _selection(manifest: Manifest, hardware: Hardware, is_here: bool) -> str:

@@ -33,7 +33,8 @@ def find_manifests(subject: str) -> list[Manifest]:
         manifests = [_in_folder(folder) for folder in found]
     if not manifests:
         raise UnavailableError(
-            f"{subject} holds no module built by opwright. Name a built wheel or an installed package."
+            f"{subject} holds no module built by opwright. "
+            "Name a built wheel or an installed package."
         )
     return manifests
 

@@ -25,7 +25,8 @@ def run(arguments: argparse.Namespace) -> int:
         module
     ):
         raise UsageError(
-            f"'{name}' cannot name a package. Use ASCII letters, digits and dashes, a letter first, and no Python keyword: my-ops"
+            f"'{name}' cannot name a package. "
+            "Use ASCII letters, digits and dashes, a letter first, and no Python keyword: my-ops"
         )
     if module in (*sys.stdlib_module_names, "opwright", "numpy", "torch", "paddle"):
         raise UsageError(f"'{name}' would hide the module {module}. Use a name like {name}-ops.")
@@ -45,6 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
     write_tree(folder, files)
     print(f"Wrote {', '.join(files)} in {folder}. Next:\n")
     print(
-        f"  cd {shlex.quote(str(folder))}\n  opwright build\n  pip install dist/*.whl numpy pytest\n  pytest"
+        f"  cd {shlex.quote(str(folder))}\n  opwright build\n  pip install dist/*.whl numpy "
+        "pytest\n  pytest"
     )
     return 0

@@ -1,6 +1,6 @@
 """The header that tells one source file the C++ signatures of the ops that it registers.
 
-It holds signatures and nothing else, so editing a shape, a default or another op recompiles nothing.
+It holds only signatures, so editing a shape, a default or another op recompiles nothing.
 """
 
 from __future__ import annotations
@@ -108,7 +108,10 @@ def _definition(op: Op) -> str:
 
 def _undeclared(name: str, ops: Mapping[str, Op]) -> str:
     """Fails only if the compiler reaches it, since it may be inside `#if 0`."""
-    message = f"OW_KERNEL names '{name}', which is not declared. {suggest(name, ops, 'Add it to ops.yaml.')}"
+    message = (
+        f"OW_KERNEL names '{name}', which is not declared. "
+        f"{suggest(name, ops, 'Add it to ops.yaml.')}"
+    )
     return f"#define OW_KERNEL_FOR_{name}(...) static_assert(false, {c_string(message)})\n"
 
 

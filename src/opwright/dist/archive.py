@@ -52,19 +52,26 @@ def _add(archive: zipfile.ZipFile, name: str, content: Path | bytes) -> tuple[st
     return name, f"sha256={base64.urlsafe_b64encode(digest.digest()).decode().rstrip('=')}", size
 
 
-def write_wheel(path: Path, files: Mapping[str, Path | bytes], dist_info: str, limit: int | None) -> None:
+def write_wheel(
+    path: Path, files: Mapping[str, Path | bytes], dist_info: str, limit: int | None
+) -> None:
     names = sorted(files, key=lambda name: (name.startswith(f"{dist_info}/"), name))
     with replacing(path) as partial:
         with zipfile.ZipFile(partial, "w") as archive:
             record = io.StringIO()
             rows = [_add(archive, name, files[name]) for name in names]
-            csv.writer(record, lineterminator="\n").writerows([*rows, (f"{dist_info}/RECORD", "", "")])
+            csv.writer(record, lineterminator="\n").writerows(
+                [*rows, (f"{dist_info}/RECORD", "", "")]
+            )
             _add(archive, f"{dist_info}/RECORD", record.getvalue().encode())
             largest = sorted(archive.infolist(), key=lambda entry: -entry.compress_size)[:10]
         size = partial.stat().st_size
         if limit is not None and size > limit:
-            parts = "".join(f"\n  {show_size(entry.compress_size):>9}  {entry.filename}" for entry in largest)
+            parts = "".join(
+                f"\n  {show_size(entry.compress_size):>9}  {entry.filename}" for entry in largest
+            )
             raise BuildError(
-                f"{path.name} would be {show_size(size)}, and max-wheel-size is {show_size(limit)}. "
+                f"{path.name} would be {show_size(size)}, and max-wheel-size is "
+                f"{show_size(limit)}. "
                 f"Build fewer targets, or raise the limit. Its largest parts, compressed:{parts}"
             )

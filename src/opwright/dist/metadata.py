@@ -26,31 +26,50 @@ class Metadata:
 
 def _parse(project: Project) -> StandardMetadata:
     try:
-        return StandardMetadata.from_pyproject(project.pyproject, project.root, allow_extra_keys=False, all_errors=True)
+        return StandardMetadata.from_pyproject(
+            project.pyproject, project.root, allow_extra_keys=False, all_errors=True
+        )
     except ExceptionGroup as group:
-        raise BuildError("\n".join(f"pyproject.toml: {error}" for error in group.exceptions)) from None
+        raise BuildError(
+            "\n".join(f"pyproject.toml: {error}" for error in group.exceptions)
+        ) from None
     except ConfigurationError as error:
         raise BuildError(f"pyproject.toml: {error}") from None
     except UnicodeDecodeError:
-        raise BuildError("pyproject.toml: the readme or licence that it names is not UTF-8. Save it as UTF-8.") from None
+        raise BuildError(
+            "pyproject.toml: the readme or licence that it names is not UTF-8. Save it as UTF-8."
+        ) from None
 
 
 def read_metadata(project: Project) -> Metadata:
     standard = _parse(project)
     fail_on(
-        f"pyproject.toml: '{field}' is dynamic, and opwright computes no metadata. Write it under [project]."
+        f"pyproject.toml: '{field}' is dynamic, and opwright computes no metadata. "
+        "Write it under [project]."
         for field in standard.dynamic
     )
     if standard.readme:
-        standard.readme = dataclasses.replace(standard.readme, text=standard.readme.text.removeprefix("\ufeff"))
+        standard.readme = dataclasses.replace(
+            standard.readme, text=standard.readme.text.removeprefix("\ufeff")
+        )
     standard.dependencies.append(Requirement(f"opwright>={opwright.__version__}"))
     files = {"METADATA": bytes(standard.as_rfc822())}
-    groups = {"console_scripts": standard.scripts, "gui_scripts": standard.gui_scripts, **standard.entrypoints}
-    sections = [f"[{group}]\n" + "".join(f"{k} = {v}\n" for k, v in entries.items()) for group, entries in groups.items() if entries]
+    groups = {
+        "console_scripts": standard.scripts,
+        "gui_scripts": standard.gui_scripts,
+        **standard.entrypoints,
+    }
+    sections = [
+        f"[{group}]\n" + "".join(f"{k} = {v}\n" for k, v in entries.items())
+        for group, entries in groups.items()
+        if entries
+    ]
     if sections:
         files["entry_points.txt"] = "\n".join(sections).encode()
     licences = [path.as_posix() for path in standard.license_files or []]
     files |= {f"licenses/{path}": (project.root / path).read_bytes() for path in licences}
     named = (getattr(part, "file", None) for part in (standard.readme, standard.license))
     read_from = licences + [path.relative_to(project.root).as_posix() for path in named if path]
-    return Metadata(f"{canonicalize_name(standard.name).replace('-', '_')}-{standard.version}", files, read_from)
+    return Metadata(
+        f"{canonicalize_name(standard.name).replace('-', '_')}-{standard.version}", files, read_from
+    )

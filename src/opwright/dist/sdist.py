@@ -41,7 +41,9 @@ def _files(project: Project) -> set[Path]:
 def build_sdist(project: Project, folder: Path) -> Path:
     metadata = read_metadata(project)
     paths = _files(project) | {project.root / name for name in metadata.read_from}
-    files: dict[str, Path | bytes] = {path.relative_to(project.root).as_posix(): path for path in paths}
+    files: dict[str, Path | bytes] = {
+        path.relative_to(project.root).as_posix(): path for path in paths
+    }
     files["PKG-INFO"] = metadata.files["METADATA"]
     path = folder / f"{metadata.stem}.tar.gz"
     with (

@@ -21,7 +21,9 @@ _PROMISED = {
 }
 _POLICIES = (17, 24, 26, 27, 28, 31, 34)  # and every number from there on
 # What every manylinux system has, and the GPU driver, which can only come from the system.
-_SYSTEM = re.compile(r"(lib(c|m|mvec|dl|rt|pthread|util|resolv|gcc_s|stdc\+\+|cuda)|ld-linux[\w-]*)\.so\.\d")
+_SYSTEM = re.compile(
+    r"(lib(c|m|mvec|dl|rt|pthread|util|resolv|gcc_s|stdc\+\+|cuda)|ld-linux[\w-]*)\.so\.\d"
+)
 
 
 def _needs(version: str) -> int | None:
@@ -39,26 +41,52 @@ def _needs(version: str) -> int | None:
 
 def parse_platform(asked: str) -> int | None:
     """The N of `manylinux_2_N`, or None for plain `linux`."""
-    found = re.fullmatch(r"(?:manylinux_2_(\d{1,2})|(manylinux2014)|linux)(?:_x86_64|_aarch64)?", asked.strip().lower())
+    found = re.fullmatch(
+        r"(?:manylinux_2_(\d{1,2})|(manylinux2014)|linux)(?:_x86_64|_aarch64)?",
+        asked.strip().lower(),
+    )
     if found is None or int(found[1] or _OLDEST) < _OLDEST:
-        raise BuildError(f"the platform must be linux, or manylinux_2_N with N from {_OLDEST}, got '{asked}'")
+        raise BuildError(
+            f"the platform must be linux, or manylinux_2_N with N from {_OLDEST}, got '{asked}'"
+        )
     return int(found[1] or _OLDEST) if found[1] or found[2] else None
 
 
-def platform_tag(binaries: Sequence[Binary], machine: str, asked: str | None) -> tuple[str, str | None]:
+def platform_tag(
+    binaries: Sequence[Binary], machine: str, asked: str | None
+) -> tuple[str, str | None]:
     """The tag, and a note if it is one that PyPI refuses."""
     needs: dict[str, int | None] = {}
     for binary in binaries:
-        needs |= {f"{binary.path.name} needs {name}": None for name in binary.needed if not _SYSTEM.fullmatch(name)}
+        needs |= {
+            f"{binary.path.name} needs {name}": None
+            for name in binary.needed
+            if not _SYSTEM.fullmatch(name)
+        }
         for version, symbols in binary.versions.items():
-            needs[f"{binary.path.name} needs {version}{' for ' if symbols else ''}{', '.join(symbols)}"] = _needs(version)
+            needs[
+                f"{binary.path.name} needs "
+                f"{version}{' for ' if symbols else ''}{', '.join(symbols)}"
+            ] = _needs(version)
     if asked is None:
         if outside := next((need for need, n in needs.items() if n is None), None):
-            return f"linux_{machine}", f"the wheel is tagged linux_{machine}, which PyPI refuses, because {outside}. auditwheel can bundle libraries."
+            return (
+                f"linux_{machine}",
+                f"the wheel is tagged linux_{machine}, which PyPI refuses, because {outside}. "
+                "auditwheel can bundle libraries.",
+            )
         return f"manylinux_2_{max([_OLDEST, *filter(None, needs.values())])}_{machine}", None
     wanted = parse_platform(asked)
     if wanted is None:
         return f"linux_{machine}", None
-    unmet = [f"{need}, which manylinux_2_{wanted} does not have." for need, n in needs.items() if n is None or n > wanted]
-    fail_on([*unmet, f"Build in a manylinux_2_{wanted} container, or ask for a newer platform."] if unmet else [])
+    unmet = [
+        f"{need}, which manylinux_2_{wanted} does not have."
+        for need, n in needs.items()
+        if n is None or n > wanted
+    ]
+    fail_on(
+        [*unmet, f"Build in a manylinux_2_{wanted} container, or ask for a newer platform."]
+        if unmet
+        else []
+    )
     return f"manylinux_2_{wanted}_{machine}", None

@@ -64,7 +64,7 @@ def _only_gpu_framework() -> Adapter | None:
 
 def find_device(op: str, value: object, in_use: Adapter | None) -> tuple[Adapter | None, Device]:
     """The framework and device that `device=` names. `in_use` is that of the call's tensors."""
-    if isinstance(value, str):
+    if type(value) is str:  # Paddle's Device is a subclass
         if value.strip().lower() in ("cpu", "cpu:0"):
             return in_use, CPU
         if found := re.fullmatch(r"(?:cuda|gpu)(?::([0-9]{1,4}))?", value.strip().lower()):
@@ -76,11 +76,13 @@ def find_device(op: str, value: object, in_use: Adapter | None) -> tuple[Adapter
             continue
         if in_use not in (None, adapter):
             raise ArgumentError(
-                f"{op}: 'device' must be from {in_use.name}, as the tensors are, got one from {adapter.name}"
+                f"{op}: 'device' must be from {in_use.name}, as the tensors are, got one from "
+                f"{adapter.name}"
             )
         return adapter, device
     raise ArgumentError(
-        f"{op}: 'device' must be 'cpu', 'cuda:N', a torch.device or a Paddle place, got {describe(value)}"
+        f"{op}: 'device' must be 'cpu', 'cuda:N', a torch.device or a Paddle place, got "
+        f"{describe(value)}"
     )
 
 
@@ -102,7 +104,10 @@ def not_a_tensor(value: object) -> str:
     if package == "scipy":
         return "got a sparse matrix, which this version does not support. Pass x.toarray()."
     if package == "paddle":
-        return f"got Paddle's {type(value).__name__}. This version runs in dynamic mode only: keep the op out of to_static."
+        return (
+            f"got Paddle's {type(value).__name__}. This version runs in dynamic mode only: "
+            "keep the op out of to_static."
+        )
     return f"got {describe(value)}. Pass a NumPy array, or a torch or Paddle tensor."
 
 

@@ -49,11 +49,10 @@ class Paddle(Adapter):
     def view(self, tensor: Any, subject: str, written: bool) -> View:
         if tensor.is_dist():
             raise refusal(subject, "a distributed tensor", "Pass its local part.")
-        if not tensor.is_dense():
-            what = "a sparse tensor" if tensor.is_sparse() else "one that is not dense"
-            raise refusal(subject, what, "Pass x.to_dense().")
+        if tensor.is_sparse() or tensor.is_selected_rows():
+            raise refusal(subject, "a sparse tensor", "Pass x.to_dense().")
         shape = tuple(tensor.shape)
-        if math.prod(shape) and not tensor._is_initialized():
+        if not tensor.is_dense() or (math.prod(shape) and not tensor._is_initialized()):
             raise refusal(subject, "an uninitialised tensor", "Give it values first.")
         device = self.device(tensor.place)
         if device is None:
@@ -80,7 +79,7 @@ class Paddle(Adapter):
         return paddle._C_ops.empty(list(shape), getattr(paddle, dtype), place)
 
     def device(self, value: Any) -> Device | None:
-        if isinstance(value, getattr(paddle.device, "Device", ())):
+        if type(value) is getattr(paddle.device, "Device", None):
             return (
                 CPU
                 if value.type == "cpu"

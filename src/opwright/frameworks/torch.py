@@ -87,7 +87,8 @@ class Torch(Adapter):
     def view(self, tensor: Any, subject: str, written: bool) -> View:
         if tracer := _tracer():
             raise ArgumentError(
-                f"{subject} is being traced by {tracer}, which would make the result a constant. {_EAGER_ONLY}"
+                f"{subject} is being traced by {tracer}, which would make the result a constant. "
+                f"{_EAGER_ONLY}"
             )
         if oddity := _oddity(tensor):
             raise refusal(subject, *oddity)
@@ -104,7 +105,8 @@ class Torch(Adapter):
         if kind := next((name for name, is_set in lazy.items() if is_set), None):
             if written:
                 raise ArgumentError(
-                    f"{subject} is written in place, so it must hold its values, got a lazy {kind} view. Pass x.clone()."
+                    f"{subject} is written in place, so it must hold its values, got a lazy "
+                    f"{kind} view. Pass x.clone()."
                 )
             tensor = self.copy(tensor)
         strides = tuple(stride * tensor.element_size() for stride in tensor.stride())

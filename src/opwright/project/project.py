@@ -55,7 +55,8 @@ def read_project(folder: Path) -> Project:
         ops = read_ops(root, declarations)
         if not ops:
             problems.append(
-                f"{declarations[0] if declarations else root}: no op is declared. Write one in ops.yaml: 'opwright new' shows how."
+                f"{declarations[0] if declarations else root}: no op is declared. "
+                "Write one in ops.yaml: 'opwright new' shows how."
             )
     except BuildError as error:
         problems.append(str(error))
@@ -63,7 +64,8 @@ def read_project(folder: Path) -> Project:
     if module and (taken := clash(module, python)):
         section.report(
             "module",
-            f"the generated module '{module}' would replace or hide the project's {taken}. Choose another, such as module = \"{_free_module(module, python)}\".",
+            f"the generated module '{module}' would replace or hide the project's {taken}. "
+            f'Choose another, such as module = "{_free_module(module, python)}".',
         )
     sources = find_sources(root, Scanner(root, settings.flags.include_dirs, ops), problems)
     problems += _missing_infer_modules(ops, module, python)
@@ -118,6 +120,7 @@ def _missing_infer_modules(ops: dict[str, Op], module: str, python: dict[str, Pa
             python
         ):
             problems.append(
-                f"{op.at}: {op.name}: 'infer' names {op.infer}, but the project ships no such module. Write it in src/{path}.py."
+                f"{op.at}: {op.name}: 'infer' names {op.infer}, but the project ships no such "
+                f"module. Write it in src/{path}.py."
             )
     return problems

@@ -37,7 +37,7 @@ def find_python(root: Path, packages: tuple[str, ...] | None, section: Section) 
             if src.is_dir()
             else {}
         )
-    files = {}
+    files: dict[str, Path] = {}
     for package in packages:
         name = (
             package.removeprefix("./")

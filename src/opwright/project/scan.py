@@ -1,7 +1,7 @@
 """Finds the uses of OW_KERNEL in a source and the project's headers that it includes.
 
-This only decides which signatures a source gets, and words some errors. What a library holds is read
-from the library.
+This only decides which signatures a source gets, and words some errors. What a library holds is
+read from the library.
 """
 
 from __future__ import annotations
@@ -62,7 +62,8 @@ class Scanner:
             encoding = encoding_of(data)
             if encoding != "utf-8-sig":
                 problems.append(
-                    f"{file}: is saved as {encoding.upper()}, which compilers cannot read. Save it as UTF-8."
+                    f"{file}: is saved as {encoding.upper()}, which compilers cannot read. "
+                    "Save it as UTF-8."
                 )
             text = data.decode(encoding, errors="replace").replace("\r\n", "\n").replace("\r", "\n")
             self._texts[file] = _COMMENT_OR_STRING.sub(

@@ -74,7 +74,8 @@ def read_settings(section: Section, root: Path) -> Settings:
     if module is not None and not is_module_name(module):
         section.report(
             "module",
-            f"'module' must be a name that Python can import, got '{module}'. Write it like my_ops.fast",
+            f"'module' must be a name that Python can import, got '{module}'. "
+            "Write it like my_ops.fast",
         )
     return Settings(
         targets=_targets(section),
@@ -95,7 +96,8 @@ def read_flags(section: Section, root: Path) -> Flags:
             if not (root / folder).is_dir():
                 section.report(
                     key,
-                    f"'{key}' lists '{folder}', which is not a folder. Paths start at the folder of pyproject.toml.",
+                    f"'{key}' lists '{folder}', which is not a folder. "
+                    "Paths start at the folder of pyproject.toml.",
                 )
     defines = tuple(define.removeprefix("-D") for define in section.strings("defines"))
     for define in defines:
@@ -117,10 +119,12 @@ def _compiler_flags(section: Section, key: str) -> tuple[str, ...]:
         if _ARCH_FLAG.search(flag):
             section.report(
                 key,
-                f"'{key}' has '{flag}', so a library could crash on hardware that its target promises. "
+                f"'{key}' has '{flag}', so a library could crash on hardware "
+                "that its target promises. "
                 "Remove it, and list the hardware in 'targets'.",
             )
-        # People write "-O2 -g" as one item. No flag has a space before a dash, or after a bare option.
+        # People write "-O2 -g" as one item. No flag has a space before a dash, or after a bare
+        # option.
         several = re.search(r"\s-|^-[\w-]+\s", flag) and not re.search(r"""["'\\]""", flag)
         flags += shlex.split(flag) if several else [flag]
     return tuple(flags)

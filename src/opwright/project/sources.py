@@ -76,7 +76,8 @@ def _folders(parts: tuple[str, ...], language: str) -> tuple[str, tuple[Target, 
     usual = "cuda" if language == "cuda" else "cpu"
     if device in _LATER:
         raise TargetError(
-            f"this version does not build kernels/{device}/. Write the kernel in kernels/cpu/ or kernels/cuda/."
+            f"this version does not build kernels/{device}/. "
+            "Write the kernel in kernels/cpu/ or kernels/cuda/."
         )
     if device not in _DEVICES:
         hint = suggest(
@@ -89,6 +90,7 @@ def _folders(parts: tuple[str, ...], language: str) -> tuple[str, tuple[Target, 
     for minimum in minimums:
         if minimum.device != device:
             raise TargetError(
-                f"the folder {minimum} is not a {device} target. Move it into kernels/{minimum.device}/."
+                f"the folder {minimum} is not a {device} target. "
+                f"Move it into kernels/{minimum.device}/."
             )
     return device, minimums

@@ -93,7 +93,8 @@ class Section:
 def read_pyproject(root: Path) -> Section:
     if not (root / FILE_NAME).is_file():
         raise BuildError(
-            f"{root} has no {FILE_NAME}. Name a project's folder, or start one with 'opwright new NAME'."
+            f"{root} has no {FILE_NAME}. "
+            "Name a project's folder, or start one with 'opwright new NAME'."
         )
     text = read_text(root / FILE_NAME, FILE_NAME)
     try:

@@ -1,6 +1,6 @@
 """Loads libraries, chooses kernels and calls them.
 
-Generated modules import this file and call `bind`, so that function is part of the manifest's format.
+Generated modules import this file and call `bind`, so that function's signature never changes.
 Nothing more is imported, read or probed until an op is called.
 """
 

@@ -14,6 +14,7 @@ class Choice(NamedTuple):
     winner: tuple[Library, Kernel] | None
     why: str  # why it won, or the whole message if nothing runs
     rejected: dict[str, str]
+    usable: tuple[str, ...] = ()  # the targets that could run it, best first
 
 
 def choose(
@@ -36,19 +37,20 @@ def choose(
                 rejected[name] = (
                     f"has no kernel for {op.types_text(combination) if kernels else op.name}"
                 )
-            elif forced and forced[0] != target:
-                rejected[name] = f"is ruled out: {forced[1]} asks for {forced[0]}"
             else:
                 candidates.append((preference(target, library.toolkit_version), library, kernel))
-    if not candidates:
-        return Choice(None, _refusal(manifest, op, hardware, forced, rejected), rejected)
-    _, library, kernel = max(candidates, key=lambda candidate: candidate[0])
-    rejected |= {
-        k.target: f"would run, but {kernel.target} is a closer match" for _, _, k in candidates
-    }
-    del rejected[kernel.target]
+    candidates.sort(key=lambda candidate: candidate[0], reverse=True)
+    usable = tuple(dict.fromkeys(kernel.target for _, _, kernel in candidates))
+    allowed = [(lib, k) for _, lib, k in candidates if not forced or k.target == forced[0].name]
+    if forced:
+        rejected |= dict.fromkeys(usable, f"is ruled out: {forced[1]} asks for {forced[0]}")
+    elif usable:
+        rejected |= dict.fromkeys(usable, f"would run, but {usable[0]} is a closer match")
+    if not allowed:
+        return Choice(None, _refusal(manifest, op, hardware, forced, rejected), rejected, usable)
+    del rejected[allowed[0][1].target]
     why = f"{forced[1]} asks for it" if forced else f"it is the best target that runs on {hardware}"
-    return Choice((library, kernel), why, rejected)
+    return Choice(allowed[0], why, rejected, usable)
 
 
 def reason_lines(rejected: dict[str, str]) -> list[str]:
@@ -90,7 +92,10 @@ def _refusal(
             f"{forced[1]} asks for {forced[0]}{absent}. Unset it, or name a target that runs here."
         )
     elif "no kernel" in reasons:
-        advice = f"Add a kernel for it under kernels/{device}/, or call it with other dtypes or on another device."
+        advice = (
+            f"Add a kernel for it under kernels/{device}/, or call it with other dtypes or on "
+            "another device."
+        )
     elif "the driver" in reasons:
         advice = (
             f"Upgrade the driver, or rebuild with an older toolkit: opwright build --targets {own}"

@@ -10,6 +10,7 @@ from opwright import _native
 from opwright.errors import ArgumentError
 from opwright.frameworks.adapter import CPU, device_name
 from opwright.runtime.choose import reason_lines
+from opwright.runtime.machine import thread_count
 from opwright.runtime.op import BoundOp
 
 
@@ -21,8 +22,10 @@ class Explanation:
     target: str | None  # None if nothing in the package would run
     source: str | None  # the kernel's file:line
     library: str | None
+    threads: int  # how many `parallel_for` may use
     reason: str
     rejected: dict[str, str]  # each other target, and why it is not used
+    usable: tuple[str, ...]  # the targets that could run it here, best first
 
     def __repr__(self) -> str:
         if self.target is None:
@@ -33,6 +36,7 @@ class Explanation:
             f"why:      {self.reason}",
             f"kernel:   {self.source}",
             f"library:  {self.library}",
+            f"threads:  {self.threads}",
             *(f"not used: {line}" for line in reason_lines(self.rejected)),
         ]
         return "\n  ".join(lines)
@@ -61,6 +65,8 @@ def explain(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
         target=kernel.target if kernel else None,
         source=kernel.source if kernel else None,
         library=str(bound.package.folder / library.path) if library else None,
+        threads=thread_count(),
         reason=choice.why,
         rejected=choice.rejected,
+        usable=choice.usable,
     )

@@ -45,7 +45,8 @@ def _parse_forced(text: str, origin: str) -> dict[str, Target]:
             raise UnavailableError(f"{origin}: {error}") from None
         if forced.setdefault(target.device, target) != target:
             raise UnavailableError(
-                f"{origin} names both {forced[target.device]} and {target}. Name one for each kind of device."
+                f"{origin} names both {forced[target.device]} and {target}. "
+                "Name one for each kind of device."
             )
     return forced
 

@@ -63,7 +63,7 @@ class BoundOp:
         return *self.package.addresses(library, kernel), kernel.target
 
     def solve(self, values: tuple[Any, ...]) -> tuple[object, ...]:
-        """The results' shapes, given the arguments and destinations. Raises if the call is wrong."""
+        """The results' shapes, given the arguments and destinations. Raises for a wrong call."""
         params = self.op.args + self.op.results
         given = {
             param.name: _described(param, value)
@@ -80,7 +80,8 @@ class BoundOp:
             function: Callable[..., object] = getattr(importlib.import_module(module), name)
         except (ImportError, AttributeError) as error:
             raise UnavailableError(
-                f"{self.qualified}: its 'infer' function {self.op.infer} cannot be imported: {error}"
+                f"{self.qualified}: its 'infer' function {self.op.infer} cannot be imported: "
+                f"{error}"
             ) from error
         return function
 
@@ -95,7 +96,7 @@ class BoundOp:
     def call_recording(
         self, function: Callable[..., Any], adapter: Adapter, given: tuple[Any, ...]
     ) -> Any:
-        """Call the op on tensors that record gradients. Its results raise if one is asked of them."""
+        """Call the op on tensors that record gradients. Asking its results for one raises."""
         *args, out, device = given
         op = self.op
         recording = {
@@ -107,7 +108,8 @@ class BoundOp:
         if out is not None or any(arg.mut for arg in op.args):
             raise ArgumentError(
                 f"{op.name}: '{next(iter(recording), op.out_keyword)}' records a gradient, which "
-                f"writing in place would lose. Detach it, or call the op under {adapter.name}.no_grad()."
+                "writing in place would lose. "
+                f"Detach it, or call the op under {adapter.name}.no_grad()."
             )
         with adapter.no_gradients():
             results = function(*args, **({op.device_keyword: device} if op.device_keyword else {}))

@@ -63,7 +63,8 @@ def _arguments(op: Op) -> Iterator[_Fault]:
         elif defaulted:
             yield (
                 arg.at,
-                f"{subject} has no default but follows '{defaulted}', which has. Move it up, or give it one.",
+                f"{subject} has no default but follows '{defaulted}', which has. "
+                "Move it up, or give it one.",
             )
         if arg.kind is Kind.DTYPE and arg.default is not None:
             allowed = dict.fromkeys(c[op.variables.index(arg.variable)] for c in op.combinations)
@@ -80,12 +81,14 @@ def _results(op: Op) -> Iterator[_Fault]:
         if any(arg.name == result.name for arg in op.args):
             yield (
                 result.at,
-                f"{subject} has an argument's name. Rename it, or drop it and make the argument 'mut'.",
+                f"{subject} has an argument's name. "
+                "Rename it, or drop it and make the argument 'mut'.",
             )
         if result.optional or result.has_default:
             yield (
                 result.at,
-                f"{subject} cannot have '| None' or a default. Write 'if CONDITION' after its type.",
+                f"{subject} cannot have '| None' or a default. "
+                "Write 'if CONDITION' after its type.",
             )
         if tensor is None:
             if result.kind not in (Kind.INT, Kind.FLOAT, Kind.BOOL):
@@ -107,17 +110,20 @@ def _results(op: Op) -> Iterator[_Fault]:
         if tensor.dynamic and (unsized or result.kind is Kind.TENSORS):
             yield (
                 result.at,
-                f"{subject} has a '?' size, which cannot go with '_' or in a list. Name every size of one tensor.",
+                f"{subject} has a '?' size, which cannot go with '_' or in a list. "
+                "Name every size of one tensor.",
             )
         elif unsized and not op.infer:
             yield (
                 result.at,
-                f"{subject} has the size '{unsized[0]}'. Use a size of an argument, '?n', or an 'infer' function.",
+                f"{subject} has the size '{unsized[0]}'. "
+                "Use a size of an argument, '?n', or an 'infer' function.",
             )
         elif result.kind is Kind.TENSORS and not op.infer:
             yield (
                 result.at,
-                f"{subject} is a list of unknown length. Add an 'infer' function that returns its shapes.",
+                f"{subject} is a list of unknown length. "
+                "Add an 'infer' function that returns its shapes.",
             )
 
 
@@ -133,12 +139,14 @@ def _variables(op: Op, variables: dict[str, Location], incomplete: bool) -> Iter
             if not incomplete:
                 yield (
                     at,
-                    f"the type variable '{name}' occurs in no tensor. Use it, as in '{name}[n]', or remove it.",
+                    f"the type variable '{name}' occurs in no tensor. "
+                    f"Use it, as in '{name}[n]', or remove it.",
                 )
         elif _distinct(op, known) < _distinct(op, [*known, index]):
             yield (
                 at,
-                f"no argument fixes the type variable '{name}'. Add an attribute 'dtype: dtype[{name}]'.",
+                f"no argument fixes the type variable '{name}'. Add an attribute 'dtype: "
+                f"dtype[{name}]'.",
             )
 
 
@@ -189,7 +197,8 @@ class _Names:
                 yield (
                     arg.at,
                     (
-                        f"argument '{arg.name}' has the runs {both}, and nothing says where one ends. "
+                        f"argument '{arg.name}' has the runs {both}, and nothing "
+                        "says where one ends. "
                         "Keep one, or fix the others with another argument."
                     ),
                 )
@@ -213,7 +222,8 @@ class _Names:
     def _item(self, item: Item) -> None:
         if item.kind is Dim.DYNAMIC and item.name in self.scope:
             raise Mistake(
-                f"has '{item.text}', but an argument fixes '{item.name}'. Drop the '?', or rename it."
+                f"has '{item.text}', but an argument fixes '{item.name}'. "
+                "Drop the '?', or rename it."
             )
         if (item.expr is None and not item.names()) or not self._resolved(item.names(), {}):
             return

@@ -158,7 +158,7 @@ class _Declaration:
             return []
         for name in names:
             if not isinstance(name, str) or name not in DTYPES:
-                hint = f"Write [{name}]." if "," in name else suggest_dtype(str(name))
+                hint = f"Write [{name}]." if "," in str(name) else suggest_dtype(str(name))
                 self.report(
                     name, f"'{variable}' lists {_describe(name)}, which is not a dtype. {hint}"
                 )
@@ -221,7 +221,8 @@ class _Declaration:
                 hint = choices(str(name), arguments)
                 self.report(
                     name,
-                    f"the alias '{alias}' stands for {_describe(name)}, which is not an argument. {hint}",
+                    f"the alias '{alias}' stands for {_describe(name)}, which is not an argument. "
+                    f"{hint}",
                 )
         return tuple((str(alias), str(name)) for alias, name in table.items())
 

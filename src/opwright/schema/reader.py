@@ -100,9 +100,15 @@ class _File:
         if "\t" in "".join(line):
             hint = "Use spaces, not tabs."
         elif "flow" in (error.context or ""):
-            hint = "Inside {...} or [...] YAML takes brackets and commas as its own. Use block style: one entry a line."
+            hint = (
+                "Inside {...} or [...] YAML takes brackets and commas as its own. "
+                "Use block style: one entry a line."
+            )
         else:
-            hint = "Check the indentation, and quote a value that holds ': ' or starts with punctuation."
+            hint = (
+                "Check the indentation, and quote a value that holds ': "
+                "' or starts with punctuation."
+            )
         self.problems.add(at, f"not valid YAML: {error.problem}. {hint}")
 
     def convert(self, node: yaml.Node, depth: int) -> Text | Items | Table:

@@ -20,7 +20,8 @@ Shape = tuple[int, ...]
 
 class Solution(NamedTuple):
     combination: int
-    # Per result: a shape with -1 for each `?` size, a list of shapes, or None if there is no tensor.
+    # Per result: a shape with -1 for each `?` size, a list of shapes, or None if there is no
+    # tensor.
     shapes: tuple[Shape | list[Shape] | None, ...]
 
 
@@ -110,7 +111,7 @@ class _Solver:
         self.checks: list[_Check] = []
 
     def bind(self, tensors: list[_Tensor]) -> None:
-        """Give a value to every size that the arguments fix. The rest depend on absent optionals."""
+        """Bind every size that the arguments fix. The rest depend on absent optionals."""
         while True:
             open_before = len(tensors), len(self.values)
             tensors = [tensor for tensor in tensors if not self.match(tensor)]
@@ -120,7 +121,7 @@ class _Solver:
                 return
 
     def match(self, tensor: _Tensor) -> bool:
-        """Lay the tensor's sizes over its declared shape. False while two runs are of unknown length."""
+        """Lay the tensor's sizes over its declared shape. False while two runs are open."""
         items, shape = tensor.declared.shape, tensor.info.shape
         lengths = [self.length(tensor, item) for item in items]
         if lengths.count(None) > 1:
@@ -156,7 +157,7 @@ class _Solver:
         return evaluate(item.expr or Expr("name", value=item.name), self.values)
 
     def settle(self, check: _Check) -> bool:
-        """Verify an expression, or solve it for its one unknown. False if neither is possible yet."""
+        """Verify an expression, or solve it for its one unknown. False if it is too early."""
         try:
             try:
                 if evaluate(check.expr, self.values) == check.actual:
@@ -192,15 +193,15 @@ class _Solver:
         self.values[name], self.origins[name] = rest // slope, check.tensor.label
         return True
 
-    def known(self, names: list[str]) -> str:
+    def known(self, names: list[str], text: str = "") -> str:
         """The values of `names` for a message, as in " with d = 4096 (from 'x')"."""
         facts = []
         for name in dict.fromkeys(names):
             value = self.values.get(name)
             if isinstance(value, TensorInfo):
-                facts.append(
-                    f"'{name}' at address {value.address:#x} and strides {list(value.strides)}"
-                )
+                at = f" at address {value.address:#x}" if "aligned" in text else ""
+                steps = f" of strides {list(value.strides)}" if "stride" in text else ""
+                facts.append(f"'{name}'{steps}{at}" if at or steps else f"'{name}' given")
             elif isinstance(value, tuple) and any(isinstance(v, TensorInfo) for v in value):
                 facts.append(f"len({name}) = {len(value)}")
             elif value is not None:
@@ -225,14 +226,14 @@ class _Solver:
         except Unknown:
             return None
         except Undefined as reason:
-            known = self.known(list(condition.expr.names()))
+            known = self.known(list(condition.expr.names()), condition.text)
             raise ArgumentError(
                 f"{self.op.name}: '{condition.text}' has no value{known}: {reason}"
             ) from None
 
     def require(self, condition: Condition) -> None:
         if self.holds(condition) is False:
-            known = self.known(list(condition.expr.names()))
+            known = self.known(list(condition.expr.names()), condition.text)
             raise ArgumentError(f"{self.op.name}: requires {condition.text}, which is false{known}")
 
     def result(
@@ -244,7 +245,8 @@ class _Solver:
             shapes = inferred[result.name]
             if shapes is None:
                 raise ArgumentError(
-                    f"{self.op.name}: {self.op.infer} gave None for result '{result.name}'. Return its shape."
+                    f"{self.op.name}: {self.op.infer} gave None for result '{result.name}'. "
+                    "Return its shape."
                 )
             label, dtype = f"{result.name} from {self.op.infer}", result.tensor.dtype(self.types)
             every = shapes if isinstance(shapes, list) else [shapes]
@@ -254,7 +256,7 @@ class _Solver:
         shape: list[int] = []
         for item in result.shape:
             try:
-                value = -1 if item.kind is Dim.DYNAMIC else self.value(item)
+                value: Any = -1 if item.kind is Dim.DYNAMIC else self.value(item)
             except Unknown as unknown:
                 raise ArgumentError(
                     f"{subject} needs '{unknown.name}', which these arguments leave open. "

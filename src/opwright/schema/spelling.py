@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import itertools
 import re
 from typing import Any
 
@@ -141,7 +142,7 @@ def _bracket(text: str, example: str) -> tuple[str, str]:
 
 def _split(text: str) -> list[str]:
     cuts = [-1, *(at for at, token in _top_level(text) if token == ","), len(text)]
-    parts = [text[a + 1 : b].strip() for a, b in zip(cuts, cuts[1:], strict=False)]
+    parts = [text[a + 1 : b].strip() for a, b in itertools.pairwise(cuts)]
     return parts if parts[-1] else parts[:-1]
 
 

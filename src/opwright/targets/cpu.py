@@ -12,8 +12,8 @@ def _bits(*positions: int) -> int:
     return sum(1 << position for position in positions)
 
 
-# What each level of the x86-64 psABI adds, in the order of `_native.cpu_registers`. The last entry is
-# the register state that the operating system saves: without it the instructions fault.
+# What each level of the x86-64 psABI adds, in the order of `_native.cpu_registers`. The last entry
+# is the register state that the operating system saves: without it the instructions fault.
 _LEVELS = (
     # SSE3, SSSE3, CX16, SSE4.1, SSE4.2, POPCNT; LAHF
     (_bits(0, 9, 13, 19, 20, 23), 0, _bits(0), 0),

@@ -103,7 +103,7 @@ _DIALECTS: dict[str, Callable[[str], str]] = {
 
 
 def read_variable(name: str, value: str) -> list[Entry]:
-    """The CUDA targets that an arch variable asks for. An empty JSON list means the visible GPUs."""
+    """The CUDA targets that an arch variable asks for. An empty list means the visible GPUs."""
     translate = _DIALECTS.get(name, lambda word: word)
     entries: list[Entry] = []
     for entry in split_list(value.lower()) or ["native"]:

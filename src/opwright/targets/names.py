@@ -65,7 +65,8 @@ def parse_target(text: str) -> Target:
         if target.level < least:
             meant = "sm_90a" if target.level == 90 else f"sm_{target.level}"
             raise TargetError(
-                f"'{text}' does not exist: '{target.suffix}' starts at sm_{least}. Did you mean '{meant}'?"
+                f"'{text}' does not exist: '{target.suffix}' starts at sm_{least}. "
+                f"Did you mean '{meant}'?"
             )
         return target
     if word == "portable" or re.fullmatch(r"gfx[0-9a-f]+", word):

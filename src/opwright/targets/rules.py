@@ -96,7 +96,10 @@ def _driver_obstacle(target: Target, toolkit: Version, driver: Version) -> str |
     built, found = show_version(toolkit), show_version(driver)
     if driver[0] < toolkit[0]:
         number = f" ({_OLDEST_DRIVER[toolkit[0]]} or later)" if toolkit[0] in _OLDEST_DRIVER else ""
-        return f"was built with CUDA {built} and needs a driver for CUDA {toolkit[0]}{number}, but the driver is for {found}"
+        return (
+            f"was built with CUDA {built} and needs a driver for CUDA {toolkit[0]}{number}, but "
+            f"the driver is for {found}"
+        )
     if target.ptx and driver < _SAME_PTX.get(toolkit, toolkit):
         return (
             f"is PTX from CUDA {built}, and the driver, for CUDA {found}, is too old to compile it"

@@ -8,8 +8,8 @@ namespace ow::detail {
 __thread OwCall* current_call = nullptr;
 }
 
-// The linker defines these around the section that holds the records.
-extern "C" __attribute__((visibility("hidden"))) const OwKernel __start_opwright_kernels[],
+// The linker defines these around the section that holds the records, if there are any.
+extern "C" __attribute__((weak, visibility("hidden"))) const OwKernel __start_opwright_kernels[],
     __stop_opwright_kernels[];
 
 #ifdef OW_ENTRY_CUDA

@@ -1,0 +1,209 @@
+"""What a build, an import and a call cost, beside opwright's peers in the same run.
+
+    pip install . -r benchmarks/requirements.txt
+    python benchmarks/overhead.py
+
+Every peer builds the op in benchmarks/peers/: out = alpha * x, called on one float32 element.
+"""
+
+import argparse
+import importlib.util
+import os
+import resource
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import timeit
+import zipfile
+from pathlib import Path
+
+PEERS = Path(__file__).with_name("peers")
+# Where apache-tvm-ffi is installed, importing Paddle imports torch too. That is no cost of
+# Paddle's.
+WITHOUT_TVM_FFI = "import sys, runpy; sys.modules['tvm_ffi'] = None; "
+
+
+def cpu_seconds(folder, *command):
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{shlex.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def package(name):
+    return Path(importlib.util.find_spec(name).submodule_search_locations[0])
+
+
+def build_opwright(folder):
+    seconds = cpu_seconds(folder, sys.executable, "-m", "opwright", "build")
+    zipfile.ZipFile(next(folder.glob("dist/*.whl"))).extractall(folder / "site")
+    return seconds
+
+
+def build_tvm_ffi(folder):
+    """Only the compiler, with the flags of tvm_ffi.cpp: no Python starts."""
+    home = package("tvm_ffi")
+    flags = ["-std=c++17", "-O2", "-fPIC", "-shared", f"-I{home}/include", f"-L{home}/lib"]
+    return cpu_seconds(folder, "g++", *flags, "scale.cc", "-ltvm_ffi", "-o", "scale.so")
+
+
+def build_nanobind(folder):
+    home = package("nanobind")
+    includes = [home / "include", home / "ext/robin_map/include", sysconfig.get_path("include")]
+    flags = [
+        "-std=c++17",
+        "-O3",
+        "-DNDEBUG",
+        "-fPIC",
+        "-shared",
+        "-fvisibility=hidden",
+        "-fno-strict-aliasing",
+        "-fno-stack-protector",
+    ]
+    sources = ["scale.cc", home / "src/nb_combined.cpp"]
+    return cpu_seconds(
+        folder, "g++", *flags, *(f"-I{i}" for i in includes), *sources, "-o", "scale_nanobind.so"
+    )
+
+
+def build_with_setup_py(folder):
+    script = WITHOUT_TVM_FFI + "sys.argv[0] = 'setup.py'; runpy.run_path('setup.py')"
+    return cpu_seconds(folder, sys.executable, "-c", script, "build")
+
+
+# The quick builds are repeated from cold, and the least is taken.
+BUILDS = {
+    "opwright": (build_opwright, 5),
+    "tvm_ffi": (build_tvm_ffi, 5),
+    "torch": (build_with_setup_py, 1),
+    "paddle": (build_with_setup_py, 1),
+    "nanobind": (build_nanobind, 1),
+}
+
+
+def measure_builds(work):
+    seconds = {}
+    for name, (build, repeats) in BUILDS.items():
+        for _ in range(repeats):
+            shutil.rmtree(work / name, ignore_errors=True)
+            shutil.copytree(
+                PEERS / name, work / name, ignore=shutil.ignore_patterns("build", "dist")
+            )
+            seconds[name] = min(build(work / name), seconds.get(name, float("inf")))
+    peers = {
+        "TVM-FFI's compile": "tvm_ffi",
+        "torch's setup.py": "torch",
+        "Paddle's setup.py": "paddle",
+    }
+    return [
+        ("Cold build, CPU s", seconds["opwright"], peer, seconds[name])
+        for peer, name in peers.items()
+    ]
+
+
+def measure_imports(work):
+    def milliseconds(module):
+        code = (
+            f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
+        )
+        return 1e3 * float(
+            subprocess.check_output([sys.executable, "-c", code], cwd=work / "opwright/site")
+        )
+
+    ours, numpy = zip(
+        *[(milliseconds("scale_opwright"), milliseconds("numpy")) for _ in range(15)], strict=True
+    )
+    return [("Import, ms", min(ours), "NumPy", min(numpy))]
+
+
+def nanoseconds(x, *functions):
+    """The best of 40 short rounds each, taken in turn so that all meet the same noise."""
+    for function in functions:
+        assert float(function(x, 2.0)[0]) == 2.0
+    timers = [timeit.Timer("f(x, 2.0)", globals={"f": f, "x": x}) for f in functions]
+    rounds = [[timer.timeit(10_000) * 1e5 for timer in timers] for _ in range(40)]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def leaked_bytes(function, x):
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    before = resident()
+    for _ in range(1_000_000):
+        function(x, 2.0)
+    return resident() - before
+
+
+def measure_calls(work):
+    import numpy
+    import paddle
+    import torch
+    import tvm_ffi
+    from paddle.utils.cpp_extension import extension_utils
+
+    sys.path[:0] = [str(work / "opwright/site"), str(work / "nanobind")]
+    import scale_nanobind
+    from scale_opwright import scale
+
+    torch.ops.load_library(next(work.glob("torch/build/**/scale_torch*.so")))
+    # The Python function that Paddle's setup.py generates, around the library that it built.
+    library = next(work.glob("paddle/build/**/*.so"))
+    extension_utils.load_op_meta_info_and_register_op(str(library))
+    generated = {}
+    exec(extension_utils._custom_api_content("scale_paddle"), generated)
+    tvm_scale = tvm_ffi.load_module(str(work / "tvm_ffi/scale.so")).scale
+
+    rows, leaks = [], []
+    for name, x, peers in (
+        ("NumPy", numpy.ones(1, "float32"), {"nanobind": scale_nanobind.scale}),
+        (
+            "torch",
+            torch.ones(1),
+            {"torch.ops": torch.ops.scale_torch.scale.default, "TVM-FFI, no guards": tvm_scale},
+        ),
+        (
+            "Paddle",
+            paddle.ones([1]),
+            {"its custom op": generated["scale_paddle"], "TVM-FFI, no guards": tvm_scale},
+        ),
+    ):
+        ours, *theirs = nanoseconds(x, scale, *peers.values())
+        rows += [(f"Call from {name}, ns", ours, *pair) for pair in zip(peers, theirs, strict=True)]
+        leaks.append(f"{name} {leaked_bytes(scale, x)}")
+    return rows, f"Growth of resident memory over a million calls, in bytes: {', '.join(leaks)}"
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument(
+        "--keep",
+        type=Path,
+        metavar="DIR",
+        help="build in DIR; if it exists, time only imports and calls",
+    )
+    keep = parser.parse_args().keep
+    with tempfile.TemporaryDirectory() as temporary:
+        work = (keep or Path(temporary, "work")).absolute()
+        rows = [] if work.exists() else measure_builds(work)
+        rows += measure_imports(work)
+        calls, leaks = measure_calls(work)
+    print("| Measure | opwright | Peer | Peer's | Ratio |\n|---|---|---|---|---|")
+    for measure, ours, peer, theirs in rows + calls:
+        digits = 0 if ours > 100 else 2
+        print(
+            f"| {measure} | {ours:.{digits}f} | {peer} | {theirs:.{digits}f} | "
+            f"{ours / theirs:.3f} |"
+        )
+    print(f"\n{leaks}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The project's own package, so its ops are in zoo.ops."""

@@ -1,0 +1,150 @@
+"""What the tests share: running things, writing projects, and needing tools."""
+
+import importlib
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import textwrap
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from opwright.build.toolkit import find_toolkit
+
+TESTS = Path(__file__).parent
+REPOSITORY = TESTS.parent
+BASELINE = "x86-64" if platform.machine() == "x86_64" else "aarch64"
+on_x86 = pytest.mark.skipif(BASELINE != "x86-64", reason="needs an x86-64 CPU")
+
+PYPROJECT = """\
+[build-system]
+requires = ["opwright"]
+build-backend = "opwright.backend"
+
+[project]
+name = "tiny"
+version = "1.0"
+
+[tool.opwright]
+"""
+DECLARATION = """\
+double:
+  types:
+    T: [float32, float64]
+  args:
+    x: T[n]
+  returns:
+    out: T[n]
+"""
+KERNEL = """\
+#include <opwright/kernel.h>
+
+template <class T>
+void Double(ow::Context&, ow::In<T> x, ow::Out<T> out) {
+  for (int64_t i = 0; i < x.size(); ++i) out[i] = 2 * x[i];
+}
+
+OW_KERNEL(double, Double);
+"""
+
+
+def missing(what):
+    """Skip for a missing tool, except in CI, which must have them all."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
+def need_tool(name):
+    return shutil.which(name) or missing(name)
+
+
+def need_module(name):
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError:
+        missing(name)
+
+
+def need_toolkit():
+    return find_toolkit() or missing("a CUDA toolkit")
+
+
+def run(*command, cwd=None, env=None, status=0):
+    """All that a command prints. It must end with `status`; None in `env` unsets a variable."""
+    merged = {k: str(v) for k, v in (os.environ | (env or {})).items() if v is not None}
+    done = subprocess.run(
+        list(map(str, command)),
+        cwd=cwd,
+        env=merged,
+        text=True,
+        errors="replace",
+        timeout=1200,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    assert done.returncode == status, done.stdout
+    return done.stdout
+
+
+def cli(*words, **options):
+    output = run(sys.executable, "-m", "opwright", *words, **options)
+    assert "Traceback" not in output
+    return output
+
+
+def python(code, *path, env=None, prefix=(sys.executable,), **options):
+    """Run code in a new process that can import from `path`."""
+    folders = os.pathsep.join(map(str, (*path, TESTS / "standins")))
+    env = {"PYTHONPATH": folders, **(env or {})}
+    return run(*prefix, "-c", textwrap.dedent(code), env=env, **options)
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if content is not None:
+            (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
+
+
+def tiny_project(folder, settings=f'targets = ["{BASELINE}"]', files=None):
+    """One op and one kernel. `files` adds to that, and None there leaves a file out."""
+    usual = {
+        "pyproject.toml": PYPROJECT + settings,
+        "ops.yaml": DECLARATION,
+        "kernels/cpu/double.cc": KERNEL,
+    }
+    return write(folder, usual | (files or {}))
+
+
+def copy_project(source, folder):
+    return Path(
+        shutil.copytree(
+            source, folder / source.name, ignore=shutil.ignore_patterns("build", "dist")
+        )
+    )
+
+
+def wheel_in(folder):
+    (wheel,) = folder.glob("*.whl")
+    return wheel
+
+
+def unpack(wheel, folder):
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(folder)
+    return folder
+
+
+def build_site(project, *words):
+    """Build a project's wheel, and return a folder that it can be imported from."""
+    cli("build", project, *words)
+    shutil.rmtree(project / "site", ignore_errors=True)
+    return unpack(wheel_in(project / "dist"), project / "site")
+
+
+def contents(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
