@@ -120,7 +120,9 @@ void Call::Bind(PyObject* const* args, Py_ssize_t positional, PyObject* keywords
       Raise(errors.argument, "%U: has no argument %R. %U", name, keyword, hint.get());
     }
     if (given_[index])
-      Raise(errors.argument, "%U: %R was given twice. Call it as %U", name, keyword, signature);
+      Raise(errors.argument,
+            "%U: %R was given twice, counting its position and other names. Call it as %U", name,
+            keyword, signature);
     given_[index] = args[positional + i];
   }
   for (int i = 0; i < arg_count_; ++i) {
@@ -135,10 +137,13 @@ Value Call::ReadArgument(int slot, PyObject* given) {
   if (param.holds_tensors()) return ReadTensors(slot, given);
   const Value value = ReadAttribute(param.kind, given, arena_);
   if (value.known()) return value;
-  constexpr const char* kWanted[] = {
-      "an int that fits in 64 bits", "a float",        "True or False",
-      "a str that UTF-8 can encode", "a list of ints", "a list of floats",
-      "a dtype or its name"};
+  constexpr const char* kWanted[] = {"an int that fits in 64 bits",
+                                     "a float",
+                                     "True or False",
+                                     "a str that UTF-8 can encode",
+                                     "a list of ints",
+                                     "a list of floats",
+                                     "a dtype, or its full name such as 'float32'"};
   Refuse({slot, -1}, "must be %s, got %U", kWanted[int(param.kind) - int(Kind::kInt)],
          CallFrameworks("describe", given).get());
 }

@@ -83,7 +83,7 @@ def test_opwright_use(lines):
     chosen, rejected, misspelt, absent, both = lines(code, {"OPWRIGHT_USE": "sm_80, X86_64_V2"})
     assert (chosen, rejected) == (
         "cpu,$ x86-64-v2",
-        "is ruled out: OPWRIGHT_USE asks for x86-64-v2",
+        "would run, but OPWRIGHT_USE asks for x86-64-v2",
     )
     assert "OPWRIGHT_USE: 'x86-46' is not a target" in misspelt
     assert "aarch64, which is not in the package" in absent

@@ -213,7 +213,7 @@ def test_inspect_takes_a_wheel_or_a_module(wheel, tmp_path):
             json.loads(cli("inspect", name, "--json", env={"PYTHONPATH": unpack(wheel, tmp_path)}))
             == from_wheel
         )
-    assert "has no code for cuda:0 (sm_89)" in cli(
+    assert "double:\nThere is no code for cuda:0 (sm_89)" in cli(
         "inspect", wheel, "--device", "sm_89", "--driver", "13.0"
     )
     (tmp_path / "cut.whl").write_bytes(wheel.read_bytes()[:-100])

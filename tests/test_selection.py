@@ -18,7 +18,7 @@ from support import (
 
 from opwright import BuildError
 from opwright.build import toolkit as toolkits
-from opwright.build.builder import Options, choose_targets
+from opwright.build.builder import Options, choose_targets, parts_of
 from opwright.build.report import Reporter
 from opwright.build.workspace import Workspace
 from opwright.project.project import read_project
@@ -39,7 +39,8 @@ def report(tmp_path, monkeypatch, capsys):
                 name, str(value)
             )
         project = read_project(tiny_project(tmp_path, settings, files))
-        choose_targets(project, Options(asked), Workspace(tmp_path, "build"), Reporter())
+        space, reporter = Workspace(tmp_path, "build"), Reporter()
+        choose_targets(project, parts_of(project, space, reporter), Options(asked), space, reporter)
         return capsys.readouterr().out
 
     return choose
@@ -82,7 +83,6 @@ def test_the_default_list(report):
         (None, {"CUDAARCHS": "native"}, "'native' needs a visible GPU"),
         (None, {"FD_BUILDING_ARCS": "[]"}, "List the targets"),
         ("sm_35", {}, "sm_35 cannot be built with CUDA"),
-        ("80,[80,90]", {}, "sm_80 is in two libraries"),
         ("90,[100,100f]", {}, "nvcc cannot put"),
         ("aarch64", {}, "There is no target to build"),
         ("", {}, "There is no target to build"),

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+from opwright import _native
 from opwright.build.builder import Options, build
 from opwright.build.report import Reporter
 from opwright.dist.wheel import write_tree
@@ -48,4 +49,10 @@ def load(
         sys.path[:] = [str(home), *(entry for entry in sys.path if entry != previous)]
         _on_path[project.root] = str(home)
         importlib.invalidate_caches()
-    return importlib.import_module(project.module)
+    module = importlib.import_module(project.module if project.ops else built.manifests[0].module)
+    for op in project.ops.values():
+        if (
+            op.infer
+        ):  # imported now, or a later load would size this one's results with its own code
+            _ = _native.bound_op(getattr(module, op.name)).infer
+    return module

@@ -22,7 +22,7 @@ FILE_NAME = "manifest.json"
 FORMAT = 1
 KERNEL_ABI = 1  # OW_ABI_VERSION in abi.h
 
-_Record = TypeVar("_Record", "Declared", "Kernel", "Library", "Manifest")
+_Record = TypeVar("_Record", "Declared", "Export", "Kernel", "Library", "Linkage", "Manifest")
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,31 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class Export:
+    """One name in an extension's module."""
+
+    member: bool  # it is in the library's pybind11 module
+    op: str | None  # the op that it is registered as
+
+
+@dataclass(frozen=True)
+class Linkage:
+    """What ties an extension's library to a framework."""
+
+    name: str
+    version: str
+    stable: bool  # `version` is only a minimum
+    cxx11_abi: bool
+    cuda: str | None  # the framework's own CUDA version
+    python: str | None  # such as cp311, if it uses Python's C API
+    init: str | None  # the Python module inside it
+    absent: str | None  # a library that stands in for the framework's CUDA symbols
+    registers: list[str]
+    namespaces: list[str]  # those that it defines with TORCH_LIBRARY
+    exports: dict[str, Export]
+
+
+@dataclass(frozen=True)
 class Library:
     path: str  # relative to the manifest
     targets: list[str]
@@ -54,7 +79,7 @@ class Library:
     toolkit: str | None  # the CUDA version it was built with
     images: list[str]  # the CUDA code in it
     kernels: list[Kernel]
-    framework: dict[str, Any] | None = None  # what it links, if it is tied to a framework
+    framework: Linkage | None = None
     part: str | None = None  # the wheel that holds it, if that is not the module's own
 
     @property
@@ -70,6 +95,10 @@ class Manifest:
     built_with: str
     ops: dict[str, Declared]
     libraries: list[Library]
+
+    @property
+    def is_extension(self) -> bool:
+        return any(library.framework for library in self.libraries)
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1) + "\n"
@@ -116,14 +145,19 @@ def parse_manifest(data: bytes, shown: str) -> Manifest:
 
 
 def _library(written: dict[str, Any]) -> Library:
-    library = _record(Library, written, kernels=[_record(Kernel, k) for k in written["kernels"]])
+    linkage = written.get("framework")
+    if linkage is not None:
+        exports = {name: _record(Export, one) for name, one in linkage["exports"].items()}
+        linkage = _record(Linkage, linkage, exports=exports)
+    kernels = [_record(Kernel, kernel) for kernel in written["kernels"]]
+    library = _record(Library, written, kernels=kernels, framework=linkage)
     for name in {*library.targets, *(kernel.target for kernel in library.kernels)}:
         parse_target(name)
     parse_version(library.toolkit or "0")
     return library
 
 
-_JSON_TYPES = {"str": str, "int": int, "list": list, "dict": dict}
+_JSON_TYPES = {"str": str, "int": int, "bool": bool, "list": list, "dict": dict, "Linkage": dict}
 
 
 def _record(kind: type[_Record], written: dict[str, Any], **parsed: Any) -> _Record:

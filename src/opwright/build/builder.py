@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import opwright
-from opwright import manifest
-from opwright.build import coverage, declared
-from opwright.build.binary import Binary, read_binary
+from opwright.build import coverage
+from opwright.build.binary import Binary
+from opwright.build.declared import DeclaredPart
 from opwright.build.diagnose import diagnose
+from opwright.build.extensions.module import ExtensionPart
+from opwright.build.libraries import Part
 from opwright.build.ninja import run_steps
 from opwright.build.report import Reporter, show_size, table
 from opwright.build.selection import Needs, select_targets
 from opwright.build.workspace import Workspace, workspace
-from opwright.codegen.module import module_text, stub_text
 from opwright.errors import BuildError, fail_on
-from opwright.manifest import Declared, Library, Manifest
+from opwright.manifest import Manifest
 from opwright.project.project import Project
 from opwright.targets.limits import usable_cores, usable_memory
 from opwright.targets.names import Group, group_name
-from opwright.targets.rules import show_version
 
 _MEMORY_PER_JOB = {"cpu": 2**30, "cuda": 4 * 2**30}
 
@@ -72,8 +70,10 @@ def build(project: Project, options: Options, reporter: Reporter) -> Iterator[Bu
         raise BuildError(f"opwright builds on Linux only, and this is {sys.platform}.")
     coverage.check_sources(project)
     with workspace(project.root, reporter) as space:
-        groups = choose_targets(project, options, space, reporter)
-        paths = declared.plan_libraries(project, groups, space)
+        parts = parts_of(project, space, reporter)
+        groups = choose_targets(project, parts, options, space, reporter)
+        for part in parts:
+            part.plan(groups)
         heaviest = "cuda" if any(group[0].device == "cuda" for group in groups) else "cpu"
         failures = run_steps(
             project.root, space.folder, space.steps, job_count(options.jobs, heaviest), reporter
@@ -81,50 +81,26 @@ def build(project: Project, options: Options, reporter: Reporter) -> Iterator[Bu
         registrations = [one for source in project.sources for one in source.registrations]
         distinct = {failure.output: failure for failure in reversed(failures)}
         fail_on(diagnose(failure, registrations) for failure in distinct.values())
-        binaries = {group: read_binary(path) for group, path in paths.items()}
-        libraries = [_library(project, group, binary, space) for group, binary in binaries.items()]
-        for gap in coverage.gaps(
-            project, [target for group in groups for target in group], libraries
-        ):
-            reporter.note(gap)
-        described = Manifest(
-            module=project.module,
-            distribution=project.name,
-            version=project.version,
-            built_with=opwright.__version__,
-            ops={
-                name: Declared(op.at.file, op.at.line, json.loads(op.written))
-                for name, op in project.ops.items()
-            },
-            libraries=libraries,
-        )
-        ops = list(project.ops.values())
-        files: dict[str, Path | bytes] = {
-            "__init__.py": module_text(project.module, ops).encode(),
-            "__init__.pyi": stub_text(ops).encode(),
-            "py.typed": b"",
-            manifest.FILE_NAME: described.to_json().encode(),
-            **{path.name: path for path in paths.values()},
-        }
-        inside = {
-            f"{project.module.replace('.', '/')}/{name}": content for name, content in files.items()
-        }
-        yield Built(
-            inside,
-            [described],
-            list(binaries.values()),
-            space.compiler.machine,
-            project.root / space.folder,
-        )
+        modules = list(filter(None, (part.finish() for part in parts)))
+        manifests = [module.manifest for module in modules]
+        fail_on(_registered_twice(manifests))
+        files = {name: content for module in modules for name, content in module.files().items()}
+        binaries = [binary for module in modules for binary in module.binaries]
+        yield Built(files, manifests, binaries, space.compiler.machine, project.root / space.folder)
+
+
+def parts_of(project: Project, space: Workspace, reporter: Reporter) -> list[Part]:
+    parts: list[Part] = [DeclaredPart(project, space, reporter)] if project.ops else []
+    return parts + [ExtensionPart(one, project, space, reporter) for one in project.extensions]
 
 
 def choose_targets(
-    project: Project, options: Options, space: Workspace, reporter: Reporter
+    project: Project, parts: list[Part], options: Options, space: Workspace, reporter: Reporter
 ) -> list[Group]:
     needs = Needs(
-        devices={source.device for source in project.sources},
-        minimums={minimum for source in project.sources for minimum in source.minimums},
-        has_code_for=lambda target: coverage.has_kernels(project, target),
+        devices={device for part in parts for device in part.devices},
+        minimums={minimum for part in parts for minimum in part.minimums},
+        has_code_for=lambda target: any(part.has_code_for(target) for part in parts),
     )
     selection = select_targets(
         options.targets,
@@ -138,11 +114,12 @@ def choose_targets(
     reporter.say(
         f"Targets: {', '.join(map(group_name, selection.groups))} (from {selection.origin})"
     )
-    for note in (*selection.notes, *coverage.unbuilt_sources(project, targets)):
+    for note in (*selection.notes, *project.notes, *coverage.unbuilt_sources(project, targets)):
         reporter.note(note)
+    nor = " and no extension" if project.extensions else ""
     fail_on(
         f"{target} was asked for by {selection.origin}, but no kernel under "
-        f"kernels/{target.device}/ is for it. Add one, or remove the target."
+        f"kernels/{target.device}/{nor} is for it. Add one, or remove the target."
         for target in targets
         if not needs.has_code_for(target)
     )
@@ -151,35 +128,15 @@ def choose_targets(
     return selection.groups
 
 
-def _library(project: Project, group: Group, binary: Binary, space: Workspace) -> Library:
-    is_cuda = group[0].device == "cuda"
-    compiled = [
-        t for t in group if any(s.language == "cuda" and s.is_for(t) for s in project.sources)
-    ]
-    if missing := [target.name for target in compiled if target not in binary.images]:
-        found = ", ".join(map(str, binary.images)) or "none"
-        raise BuildError(
-            f"{binary.path} should hold code for {', '.join(missing)}, and holds {found}. "
-            "Check nvcc-flags and NVCC_APPEND_FLAGS."
-        )
-    limit = project.settings.max_library_size
-    if limit is not None and binary.bytes > limit:
-        advice = (
-            "Give each target of the group its own library"
-            if len(group) > 1
-            else "Register fewer dtypes"
-        )
-        raise BuildError(
-            f"{binary.path.name} is {show_size(binary.bytes)}, and max-library-size is "
-            f"{show_size(limit)}. {advice}, or raise the limit."
-        )
-    return Library(
-        path=binary.path.name,
-        targets=[target.name for target in group],
-        bytes=binary.bytes,
-        crc32=binary.crc32,
-        abi=manifest.KERNEL_ABI,
-        toolkit=show_version(space.toolkit.version) if is_cuda else None,
-        images=[image.name for image in binary.images],
-        kernels=coverage.winners(project, group, binary),
-    )
+def _registered_twice(manifests: list[Manifest]) -> Iterator[str]:
+    """Two extensions may share a name only as alternatives, one for the CPU and one for CUDA."""
+    owners: dict[tuple[str, bool, str], str] = {}
+    for one in manifests:
+        for library, linkage in ((lib, lib.framework) for lib in one.libraries if lib.framework):
+            for name in (*linkage.registers, *linkage.namespaces):
+                first = owners.setdefault((linkage.name, bool(library.toolkit), name), one.module)
+                if first != one.module:
+                    yield (
+                        f"'{name}' is registered twice, by {first} and by {one.module}, and "
+                        f"{linkage.name} holds one of each name. Rename one."
+                    )

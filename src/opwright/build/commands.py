@@ -6,11 +6,11 @@ import os
 import re
 from collections.abc import Sequence
 
-from opwright.build.compiler import environment_flags, level_flags, words_of
+from opwright.build.compiler import Compiler, environment_flags, level_flags, words_of
 from opwright.build.workspace import Workspace, digest
 from opwright.errors import BuildError
 from opwright.project.settings import Flags
-from opwright.targets.names import Target, baseline
+from opwright.targets.names import Group, Target, baseline, group_name
 
 # The second line changes no result, and lets loops with sqrt, selects or `omp simd` vectorise.
 _OPTIMISE = (
@@ -24,25 +24,36 @@ _CUDA_LIBRARY = re.compile(
 _NOT_FOR_LINKING = ("-ffast-math", "-Ofast", "-funsafe-math-optimizations")
 
 
-def _preprocessor(space: Workspace, flags: Flags, include_dirs: Sequence[str]) -> list[str]:
-    options = [f"-I{folder}" for folder in (*include_dirs, *flags.include_dirs)]
-    if flags.defines:  # in a header, because nvcc splits -D at commas and passes it through a shell
-        pairs = (
-            define.split("=", 1) if "=" in define else (define, "1") for define in flags.defines
-        )
-        text = "".join(
-            f"#undef {name.partition('(')[0]}\n#define {name} {value}\n" for name, value in pairs
-        )
-        options += ["-include", space.write(f"defines/{digest(text)}.h", text)]
-    return options
+def _includes(flags: Flags, system_dirs: Sequence[str] = ()) -> list[str]:
+    system = (
+        word for folder in (*system_dirs, *flags.system_dirs) for word in ("-isystem", folder)
+    )
+    return [*(f"-I{folder}" for folder in flags.include_dirs), *system]
+
+
+def _code_flags(space: Workspace, compiler: Compiler, target: Target, isolated: bool) -> list[str]:
+    """An extension is not isolated: it shares inline statics with its framework."""
+    is_cpu = target.device == "cpu"
+    homes = (
+        []
+        if is_cpu
+        else [os.path.dirname(os.path.dirname(space.toolkit.nvcc)), *space.toolkit.include_dirs]
+    )
+    absolute = [f for f in (space.folder, *homes) if re.fullmatch(r"(/[\w.+-]+){2,}", f)]
+    return [
+        *(compiler.isolation_flags() if isolated else ["-fPIC"]),
+        # No absolute path stays in __FILE__: gcc would resolve the links to a framework's headers.
+        *(["-fno-canonical-system-headers"] if compiler.family == "gcc" else []),
+        *(f"-ffile-prefix-map={folder}=." for folder in absolute),
+        *level_flags(target if is_cpu else baseline(compiler.machine)),
+    ]
 
 
 def host_command(
-    space: Workspace, flags: Flags, target: Target, language: str, include_dirs: Sequence[str]
+    space: Workspace, flags: Flags, target: Target, language: str, isolated: bool = True
 ) -> list[str]:
     """Compiles C or C++ for a CPU target, or as the host code of a CUDA target."""
     compiler = space.compiler
-    is_cpu = target.device == "cpu"
     own = [*flags.cxx_flags, *environment_flags()]
     if language == "c":
         own = [flag for flag in own if not flag.startswith("-std=")]
@@ -52,46 +63,82 @@ def host_command(
         *_OPTIMISE,
         # Errors in OW_KERNEL then point at the user's line.
         *(["-ftrack-macro-expansion=0"] if compiler.family == "gcc" else []),
-        *_preprocessor(space, flags, include_dirs),
-        *(
-            word
-            for folder in (() if is_cpu else space.toolkit.include_dirs)
-            for word in ("-isystem", folder)
-        ),
+        *_includes(flags, () if target.device == "cpu" else space.toolkit.include_dirs),
+        *(f"-D{define}" for define in flags.defines),
         *own,
-        *compiler.isolation_flags(),
-        *level_flags(target if is_cpu else baseline(compiler.machine)),
+        *_code_flags(space, compiler, target, isolated),
     ]
 
 
+def _nvcc_defines(space: Workspace, defines: Sequence[str]) -> list[str]:
+    """nvcc splits -D at commas and passes it through a shell, so any odd value goes in a header."""
+    if all(re.fullmatch(r"[\w=.+-]+", define) for define in defines):
+        return [f"-D{define}" for define in defines]
+    pairs = (define.split("=", 1) if "=" in define else (define, "1") for define in defines)
+    text = "".join(
+        f"#undef {name.partition('(')[0]}\n#define {name} {value}\n" for name, value in pairs
+    )
+    return ["-include", space.write(f"defines/{digest(text)}.h", text)]
+
+
 def cuda_command(
-    space: Workspace, flags: Flags, targets: Sequence[Target], include_dirs: Sequence[str]
+    space: Workspace, flags: Flags, targets: Sequence[Target], isolated: bool = True
 ) -> list[str]:
     toolkit = space.toolkit
     host = space.cuda_host(flags.nvcc_flags)
-    for folder in (*include_dirs, *flags.include_dirs):
+    for folder in flags.include_dirs:
         if character := next((c for c in folder if c in ',$`"'), None):
             raise BuildError(
                 f"{folder}: nvcc cannot take the character '{character}' in an include path. "
                 "Rename it."
             )
-    host_flags = [*host.isolation_flags(), *level_flags(baseline(host.machine))]
-    # Always -gencode: -arch=sm_90a would add plain PTX too, in which sm_90a's instructions are
-    # errors.
-    code = [f"-gencode=arch=compute_{t.level}{t.suffix},code={t}" for t in targets]
+    # nvcc warns if it is given two standards, so only the last is kept.
+    standards = [flag for flag in ("-std=c++17", *flags.nvcc_flags) if re.match(r"--?std=", flag)]
     return [
         toolkit.nvcc,
-        *("-ccbin", host.program, "-x", "cu"),
-        *([] if any(re.match(r"--?std\b", flag) for flag in flags.nvcc_flags) else ["-std=c++17"]),
+        *("-ccbin", host.program, "-x", "cu", standards[-1]),
         *([] if any(re.fullmatch(r"-O\d", flag) for flag in flags.nvcc_flags) else ["-O3"]),
         *("-DNDEBUG", "--expt-relaxed-constexpr", "--extended-lambda"),
         # A CUDA 12 build may meet a driver that is too old to unpack this.
         *(["--compress-mode=size"] if toolkit.version >= (13, 0) else []),
-        *_preprocessor(space, flags, include_dirs),
-        *flags.nvcc_flags,
-        f"-Xcompiler={','.join(host_flags)}",
-        *code,
+        *_includes(flags),
+        *_nvcc_defines(space, flags.defines),
+        *(flag for flag in flags.nvcc_flags if flag not in standards),
+        f"-Xcompiler={','.join(_code_flags(space, host, targets[0], isolated))}",
+        # Not -arch=sm_90a, which adds plain PTX, in which sm_90a's instructions are errors.
+        *(f"-gencode=arch=compute_{t.level}{t.suffix},code={t}" for t in targets),
     ]
+
+
+def compile_source(
+    space: Workspace,
+    path: str,
+    language: str,
+    flags: Flags,
+    targets: Group,
+    *,
+    isolated: bool = True,
+    precompiled: str | None = None,
+) -> str:
+    """Plan to compile a source for the targets of one library. Returns the object's path."""
+    if language == "cuda":
+        command = cuda_command(space, flags, targets, isolated)
+        return space.compile(path, command, group_name(targets), space.toolkit)
+    command = host_command(space, flags, targets[0], language, isolated)
+    if precompiled:
+        command += ["-include", precompiled.removesuffix(".gch")]
+    return space.compile(
+        path,
+        command,
+        host_variant(targets[0]),
+        space.compiler,
+        after=[precompiled] if precompiled else [],
+    )
+
+
+def host_variant(target: Target) -> str:
+    """All CUDA targets share their host code."""
+    return target.name if target.device == "cpu" else "cuda"
 
 
 def link_command(space: Workspace, flags: Flags) -> list[str]:
@@ -112,10 +159,8 @@ def link_libraries(space: Workspace, flags: Flags, device: str) -> list[str]:
     """A CPU library never links CUDA's, so that it loads where there is no CUDA."""
     folders, names = list(flags.library_dirs), list(flags.libraries)
     if device == "cuda":
-        folders += [
-            *space.toolkit.library_dirs,
-            *(f"{folder}/stubs" for folder in space.toolkit.library_dirs),
-        ]
+        own = space.toolkit.library_dirs  # first, so that the static runtime matches nvcc
+        folders = [*own, *folders, *(f"{folder}/stubs" for folder in own)]
         names = [name for name in names if name != "cudart"] + ["cudart_static", "dl", "rt"]
     else:
         names = [name for name in names if not _CUDA_LIBRARY.match(name)]

@@ -26,11 +26,12 @@ def words_of(variable: str) -> list[str]:
         ) from None
 
 
-def ask(command: Sequence[str]) -> str:
+def ask(command: Sequence[str], environment: dict[str, str] | None = None) -> str:
     """All that a tool prints. It must succeed."""
     try:
         done = subprocess.run(
             command,
+            env=os.environ | (environment or {}),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

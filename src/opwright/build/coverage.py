@@ -40,10 +40,6 @@ def check_sources(project: Project) -> None:
     fail_on(_no_kernel(op, project) for op in project.ops.values() if op.name not in registered)
 
 
-def has_kernels(project: Project, target: Target) -> bool:
-    return any(source.is_for(target) and source.registrations for source in project.sources)
-
-
 def unbuilt_sources(project: Project, targets: Sequence[Target]) -> Iterator[str]:
     by_folder: dict[str, list[str]] = {}
     for source in project.sources:

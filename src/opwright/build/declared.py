@@ -1,84 +1,119 @@
-"""Plans the libraries of the declared ops."""
+"""The declared ops as a part of the build."""
 
 from __future__ import annotations
 
+import json
 import os
 from pathlib import Path
 
 import opwright
-from opwright.build import commands
+from opwright.build import commands, coverage
+from opwright.build.binary import read_binary
+from opwright.build.libraries import Module, describe_library, library_name, make_manifest
+from opwright.build.report import Reporter
 from opwright.build.workspace import Workspace, slug
+from opwright.codegen.module import module_text, stub_text
 from opwright.codegen.signatures import signatures_header
+from opwright.manifest import Declared
 from opwright.project.project import Project
 from opwright.project.settings import Flags
 from opwright.project.sources import Source
-from opwright.targets.names import Group, baseline, group_name
+from opwright.targets.names import Group, Target, baseline, group_name
 
 _EXPORTS = "{ global: opwright_library; local: *; };\n"
 
 
-def library_name(group: Group) -> str:
-    return f"lib-{group_name(group)}.so"  # the dash keeps Python from taking it for a module
+class DeclaredPart:
+    def __init__(self, project: Project, space: Workspace, reporter: Reporter) -> None:
+        self.project, self.space, self.reporter = project, space, reporter
+        self.devices = {source.device for source in project.sources}
+        self.minimums = {minimum for source in project.sources for minimum in source.minimums}
+        self.paths: dict[Group, Path] = {}
+        self.headers = f"{space.folder}/include"
 
+    def has_code_for(self, target: Target) -> bool:
+        return any(
+            source.is_for(target) and source.registrations for source in self.project.sources
+        )
 
-def plan_libraries(project: Project, groups: list[Group], space: Workspace) -> dict[Group, Path]:
-    headers = Path(opwright.__file__).with_name("include")
-    for header in sorted(path for path in headers.rglob("*") if path.is_file()):
-        # Copied, so that a fresh build environment with the same opwright recompiles nothing.
-        space.write(f"include/{header.relative_to(headers)}", header.read_bytes())
-    include_dirs = {}
-    for source in project.sources:
-        text = signatures_header(source.path, {one.op for one in source.registrations}, project.ops)
-        header_path = space.write(f"signatures/{slug(source.path)}/opwright_signatures.h", text)
-        include_dirs[source] = [f"{space.folder}/include", os.path.dirname(header_path), "kernels"]
-    return {group: _library(project, group, include_dirs, space) for group in groups}
+    def plan(self, groups: list[Group]) -> None:
+        headers = Path(opwright.__file__).with_name("include")
+        for header in sorted(path for path in headers.rglob("*") if path.is_file()):
+            # Copied, so that a fresh build environment with the same opwright recompiles nothing.
+            self.space.write(f"include/{header.relative_to(headers)}", header.read_bytes())
+        flags = {source: self._flags(source) for source in self.project.sources}
+        own = filter(None, (tuple(filter(self.has_code_for, group)) for group in groups))
+        self.paths = {group: self._library(group, flags) for group in dict.fromkeys(own)}
 
-
-def _library(
-    project: Project, group: Group, include_dirs: dict[Source, list[str]], space: Workspace
-) -> Path:
-    flags, device = project.settings.flags, group[0].device
-    folders: dict[str, list[str]] = {}
-    for source in project.sources:
-        members = tuple(target for target in group if source.is_for(target))
-        if not members:
-            continue
-        if source.language == "cuda":
-            command = commands.cuda_command(space, flags, members, include_dirs[source])
-            compiled = space.compile(source.path, command, group_name(members), space.toolkit)
-        else:
-            command = commands.host_command(
-                space, flags, group[0], source.language, include_dirs[source]
+    def finish(self) -> Module:
+        project = self.project
+        binaries = {group: read_binary(path) for group, path in self.paths.items()}
+        libraries = []
+        for group, binary in binaries.items():
+            compiled = [
+                t for t in group for s in project.sources if s.language == "cuda" and s.is_for(t)
+            ]
+            kernels = coverage.winners(project, group, binary)
+            libraries.append(
+                describe_library(project, group, binary, compiled, kernels, self.space)
             )
-            compiled = space.compile(
-                source.path, command, group[0].name if device == "cpu" else "cuda", space.compiler
-            )
-        folders.setdefault(os.path.dirname(source.path), []).append(compiled)
-    exports = space.write("exports.map", _EXPORTS)
-    command = [
-        *commands.link_command(space, flags),
-        "-Wl,-z,defs",
-        "-Xlinker",
-        f"--version-script={exports}",
-    ]
-    if device == "cuda":
-        command.append("-Wl,--wrap=__cudaPushCallConfiguration")
-    return space.link(
-        library_name(group),
-        f"link {group_name(group)} ({device})",
-        command,
-        commands.link_libraries(space, flags, device),
-        list(folders.values()),
-        [_entry(device, space)],
-        [exports, *commands.linked_files(space, flags)],
-    )
+        for gap in coverage.gaps(project, [t for group in self.paths for t in group], libraries):
+            self.reporter.note(gap)
+        ops = list(project.ops.values())
+        declared = {op.name: Declared(op.at.file, op.at.line, json.loads(op.written)) for op in ops}
+        manifest = make_manifest(project, project.module, declared, libraries)
+        return Module(
+            manifest, module_text(project.module, ops), stub_text(ops), list(binaries.values())
+        )
 
+    def _flags(self, source: Source) -> Flags:
+        text = signatures_header(
+            source.path, {one.op for one in source.registrations}, self.project.ops
+        )
+        header = self.space.write(f"signatures/{slug(source.path)}/opwright_signatures.h", text)
+        return (
+            Flags(include_dirs=(self.headers, os.path.dirname(header), "kernels"))
+            + self.project.settings.flags
+        )
 
-def _entry(device: str, space: Workspace) -> str:
-    """Built for the baseline, so that all the libraries of a device share one object."""
-    include = f"{space.folder}/include"
-    command = commands.host_command(
-        space, Flags(), baseline(space.compiler.machine), "c++", [include]
-    )
-    command += ["-O1", *(["-DOW_ENTRY_CUDA"] if device == "cuda" else [])]
-    return space.compile(f"{include}/opwright/detail/entry.cc", command, device, space.compiler)
+    def _library(self, group: Group, flags_of: dict[Source, Flags]) -> Path:
+        space, device = self.space, group[0].device
+        folders: dict[str, list[str]] = {}
+        for source, flags in flags_of.items():
+            members = tuple(target for target in group if source.is_for(target))
+            if members:
+                compiled = commands.compile_source(
+                    space, source.path, source.language, flags, members
+                )
+                folders.setdefault(os.path.dirname(source.path), []).append(compiled)
+        flags, exports = self.project.settings.flags, space.write("exports.map", _EXPORTS)
+        command = [
+            *commands.link_command(space, flags),
+            "-Wl,-z,defs",
+            "-Xlinker",
+            f"--version-script={exports}",
+        ]
+        if device == "cuda":
+            command.append("-Wl,--wrap=__cudaPushCallConfiguration")
+        return space.link(
+            library_name(group),
+            f"link {group_name(group)} ({device})",
+            command,
+            commands.link_libraries(space, flags, device),
+            list(folders.values()),
+            [self._entry(device)],
+            [exports, *commands.linked_files(space, flags)],
+        )
+
+    def _entry(self, device: str) -> str:
+        """Built for the baseline, so that all the libraries of a device share one object."""
+        space = self.space
+        flags = Flags(
+            include_dirs=(self.headers,),
+            defines=("OW_ENTRY_CUDA",) * (device == "cuda"),
+            cxx_flags=("-O1",),
+        )
+        command = commands.host_command(space, flags, baseline(space.compiler.machine), "c++")
+        return space.compile(
+            f"{self.headers}/opwright/detail/entry.cc", command, device, space.compiler
+        )

@@ -28,6 +28,9 @@ _DTYPES = {
     },
 }
 _ELEMENT = re.compile(rf"ow::(?:In|Out|Mut|Dynamic)<({'|'.join(map(re.escape, _DTYPES))}) ?>")
+_OUR_FRAME = re.compile(r"opwright/(detail/register|context)\.h:[\d:]+ +required (from|by)")
+_CUDA_HEADER = re.compile(r"fatal error: '?(cuda|cub|nvml|thrust)\S*\.(h|cuh)\b")
+_CUDA_LIBRARY_HEADER = re.compile(r"fatal error: '?(cu(blas|dnn|fft|rand|solver|sparse)|nccl|nvml)")
 _MOST_LINES = 150
 
 
@@ -55,7 +58,18 @@ def diagnose(failure: Failure, registrations: Sequence[Registration]) -> str:
             "'libraries'."
         )
         return "\n".join([f"{what} failed:", *undefined, advice])
-    lines = _readable(output).splitlines()
+    # The frames of OW_KERNEL's own templates only push the user's error down the page.
+    lines = [line for line in _readable(output).splitlines() if not _OUR_FRAME.search(line)]
+    if _CUDA_HEADER.search(output) and not re.search(r"for (cuda|sm_|compute_)", what):
+        lines.append(
+            "This needs CUDA, and is being compiled for a CPU. In an extension, put it in a "
+            '\'when\' with target = "cuda", or set devices = ["cuda"].'
+        )
+    elif _CUDA_LIBRARY_HEADER.search(output):
+        lines.append(
+            "That header comes with one of NVIDIA's libraries. "
+            "Install the full toolkit, or that library from PyPI."
+        )
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"... and {len(lines) - _MOST_LINES} more lines"]
     return "\n".join([f"{what} failed:", *lines])

@@ -62,7 +62,10 @@ class _Selector:
         else:
             groups, origin = self.from_project(settings)
         for group in (g for g in groups if g[0].machine not in (None, self.machine)):
-            self.notes.append(f"{group[0]} is skipped: this wheel is for {self.machine}")
+            self.notes.append(
+                f"{group[0]} is skipped: CXX compiles for {self.machine}, and a "
+                "wheel has one platform"
+            )
         groups = [
             group for group in dict.fromkeys(groups) if group[0].machine in (None, self.machine)
         ]
@@ -201,11 +204,6 @@ class _Selector:
                 f"{reasons}There is no target to build from {origin}. "
                 f"Name one, as in --targets {baseline(self.machine)}"
             )
-        fail_on(
-            f"{t} is in two libraries of the list from {origin}. Keep one."
-            for t in targets
-            if targets.count(t) > 1
-        )
         gpus = [
             target
             for target in targets

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import fcntl
 import functools
@@ -19,7 +20,7 @@ from opwright.build.ninja import Step
 from opwright.build.report import Reporter
 from opwright.build.toolkit import Toolkit, find_toolkit
 from opwright.errors import BuildError
-from opwright.files import write_if_changed
+from opwright.files import replacing, write_if_changed
 
 _IN_PROJECT = "build/opwright"
 
@@ -46,6 +47,7 @@ class Workspace:
         self.root, self.folder = root, folder
         self.steps: list[Step] = []
         self._objects: dict[tuple[str, ...], str] = {}
+        self._compiled = collections.Counter[tuple[str, str]]()
         self.find_toolkit = functools.cache(find_toolkit)
         self.cuda_host = functools.cache(
             lambda flags: self.toolkit.host_compiler(self.compiler, flags)
@@ -62,7 +64,7 @@ class Workspace:
         return toolkit
 
     @functools.cached_property
-    def _binutils(self) -> dict[str, str]:
+    def binutils(self) -> dict[str, str]:
         return {name: self.compiler.tool(name) for name in ("nm", "ld", "objcopy")}
 
     def write(self, name: str, content: str | bytes) -> str:
@@ -70,17 +72,38 @@ class Workspace:
         write_if_changed(self.root / path, content)
         return path
 
-    def compile(self, source: str, command: Sequence[str], variant: str, tool: object) -> str:
+    def link_to(self, name: str, destination: Path) -> str:
+        """A symbolic link in the build folder, for a path that should not appear in commands."""
+        path = f"{self.folder}/{name}"
+        with replacing(self.root / path) as partial:
+            partial.symlink_to(destination)
+        return path
+
+    def compile(
+        self,
+        source: str,
+        command: Sequence[str],
+        variant: str,
+        tool: object,
+        *,
+        after: Sequence[str] = (),
+        output: str | None = None,
+    ) -> str:
         """Plan to compile `source`, unless that is planned already. Returns the object's path."""
         key = (source, *command)
         if key not in self._objects:
-            output = self._objects[key] = f"{self.folder}/objects/{variant}/{slug(source)}.o"
+            shown = source.removeprefix(f"{self.folder}/")
+            self._compiled[source, variant] += 1
+            if (count := self._compiled[source, variant]) > 1:  # with other flags
+                variant = f"{variant}-{count}"
+            output = self._objects[key] = (
+                output or f"{self.folder}/objects/{variant}/{slug(source)}.o"
+            )
             # An upgrade in place changes neither the command nor, always, the time of any file.
             stamp = self.write(f"tools/{slug(command[0])}", str(tool))
             line = (*command, "-MD", "-MF", f"{output}.d", "-c", source, "-o", output)
-            shown = source.removeprefix(f"{self.folder}/")
             self.steps.append(
-                Step(output, (source, stamp), line, f"compile {shown} for {variant}", True)
+                Step(output, (source, stamp, *after), line, f"compile {shown} for {variant}", True)
             )
         return self._objects[key]
 
@@ -103,7 +126,7 @@ class Workspace:
             "folders": folders,
             "shared": shared,
         }
-        written = self.write(f"libraries/{name}.json", json.dumps(job | {"tools": self._binutils}))
+        written = self.write(f"libraries/{name}.json", json.dumps(job | {"tools": self.binutils}))
         script = self.write("link.py", Path(link.__file__).read_bytes())
         inputs = (
             *(path for folder in folders for path in folder),

@@ -5,19 +5,27 @@ from __future__ import annotations
 import argparse
 import json
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from opwright.build.report import show_size, table
 from opwright.cli import UsageError
 from opwright.cli.locate import find_manifests
 from opwright.errors import UnavailableError
-from opwright.manifest import Library, Manifest
-from opwright.runtime.choose import Choice, choose, reason_lines
-from opwright.runtime.machine import forced_target
+from opwright.manifest import Kernel, Library, Manifest
+from opwright.runtime.choose import choose
+from opwright.runtime.choose_library import choose_library
+from opwright.runtime.machine import forced_target, forced_targets, visible_gpus
 from opwright.targets.cpu import this_cpu
 from opwright.targets.driver import probe_apart
 from opwright.targets.names import TargetError, parse_target
 from opwright.targets.rules import Cpu, Gpu, Hardware, parse_version, show_version
+
+
+class _Outcome(NamedTuple):
+    kernel: Kernel | None
+    why_not: str
+    rejected: dict[str, str]
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -26,14 +34,23 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(_as_json(manifests, hardware, is_here), indent=2))
         return 0
+    has_cuda = [one for one in manifests if any(library.toolkit for library in one.libraries)]
+    gpus, why_none = visible_gpus() if has_cuda and arguments.device is None else ([], "")
+    blocks = []
     for manifest in manifests:
-        print(_contents(manifest), _selection(manifest, hardware, is_here), sep="\n\n")
-        if arguments.device is None and any(library.toolkit for library in manifest.libraries):
-            probe = probe_apart()
-            for ordinal, (arch, _) in enumerate(probe.gpus):
-                print(f"\n{_selection(manifest, Gpu(arch, probe.driver, ordinal), True)}")
-            if probe.problem:
-                print(f"\nThe CUDA targets cannot run here: {probe.problem}.")
+        seen = gpus if manifest in has_cuda else []
+        # An extension has one library for the whole process.
+        if manifest.is_extension:
+            machines: list[Sequence[Hardware]] = [seen or [hardware]]
+        else:
+            machines = [[device] for device in (hardware, *seen)]
+        blocks += [
+            _contents(manifest),
+            *(_selection(manifest, devices, is_here) for devices in machines),
+        ]
+    if why_none:
+        blocks.append(f"The CUDA targets cannot run here: {why_none}.")
+    print(*blocks, sep="\n\n")
     return 0
 
 
@@ -72,16 +89,57 @@ def _hardware(
     return Gpu(target.level, parse_version(driver) if driver else newest), False
 
 
-def _choices(manifest: Manifest, hardware: Hardware, is_here: bool) -> dict[str, Choice]:
-    forced = forced_target(hardware) if is_here else None
-    return {
-        name: choose(manifest, manifest.op(name, manifest.module), 0, hardware, forced)
-        for name in manifest.ops
-    }
+def _outcomes(
+    manifest: Manifest, devices: Sequence[Hardware], is_here: bool
+) -> dict[str, _Outcome]:
+    if manifest.is_extension:
+        return _extension_outcomes(manifest, devices, is_here)
+    forced, outcomes = forced_target(devices[0]) if is_here else None, {}
+    for name in manifest.ops:
+        choice = choose(manifest, manifest.op(name, manifest.module), 0, devices[0], forced)
+        why_not = choice.why.replace(f"{manifest.module}.{name} has", "There is").replace(
+            f"kernel for {name}", "kernel"
+        )
+        outcomes[name] = _Outcome(
+            choice.winner[1] if choice.winner else None, why_not, choice.rejected
+        )
+    return outcomes
+
+
+def _extension_outcomes(
+    manifest: Manifest, devices: Sequence[Hardware], is_here: bool
+) -> dict[str, _Outcome]:
+    cpu = devices[0] if isinstance(devices[0], Cpu) else Cpu(this_cpu())
+    gpus = [device for device in devices if isinstance(device, Gpu)]
+    choice = choose_library(manifest, cpu, gpus, forced_targets() if is_here else {})
+    kernels = (
+        {k.op: k for k in choice.library.kernels if k.target in choice.targets}
+        if choice.library
+        else {}
+    )
+    why_not = (
+        f"{' and '.join(dict.fromkeys(choice.targets))} is built without them."
+        if choice.library
+        else choice.why
+    )
+    return {name: _Outcome(kernels.get(name), why_not, choice.rejected) for name in manifest.ops}
 
 
 def _ops(library: Library) -> list[str]:
     return sorted({kernel.op for kernel in library.kernels})
+
+
+def _linkage(library: Library) -> dict[str, object] | None:
+    keys = ("name", "version", "stable", "cxx11_abi", "cuda", "python")
+    return {key: getattr(library.framework, key) for key in keys} if library.framework else None
+
+
+def _needs(manifest: Manifest) -> str:
+    linkage = manifest.libraries[0].framework if manifest.libraries else None
+    if linkage is None:
+        return ""
+    python = f" and {linkage.python}" if linkage.python else ""
+    return f"\nNeeds {linkage.name} {linkage.version}{' or later' * linkage.stable}{python}"
 
 
 def _contents(manifest: Manifest) -> str:
@@ -101,36 +159,31 @@ def _contents(manifest: Manifest) -> str:
         )
     return (
         f"{manifest.module}, from {manifest.distribution} {manifest.version}, built with opwright "
-        f"{manifest.built_with}\n\n{table(rows)}"
+        f"{manifest.built_with}{_needs(manifest)}\n\n{table(rows)}"
     )
 
 
-def _selection(manifest: Manifest, hardware: Hardware, is_here: bool) -> str:
-    rows, refusals = [("Op", "Target", "Kernel")], {}
-    for name, choice in _choices(manifest, hardware, is_here).items():
-        rows.append(
-            (name, choice.winner[1].target, choice.winner[1].source)
-            if choice.winner
-            else (name, "none", "-")
-        )
-        if choice.winner is None:
-            refusals[tuple(reason_lines(choice.rejected))] = choice.why
+def _selection(manifest: Manifest, devices: Sequence[Hardware], is_here: bool) -> str:
+    rows, refused = [("Op", "Target", "Kernel")], dict[str, list[str]]()
+    for name, (kernel, why_not, _) in _outcomes(manifest, devices, is_here).items():
+        rows.append((name, kernel.target, kernel.source) if kernel else (name, "none", "-"))
+        if kernel is None:
+            refused.setdefault(why_not, []).append(name)
+    first = devices[0]
     driver = (
-        f" with a driver for CUDA {show_version(hardware.driver)}"
-        if isinstance(hardware, Gpu)
-        else ""
+        f" with a driver for CUDA {show_version(first.driver)}" if isinstance(first, Gpu) else ""
     )
+    dtypes = "" if manifest.is_extension else ", for each op's first dtypes"
+    title = f"On {' and '.join(map(str, devices))}{driver}{dtypes}:"
     return "\n\n".join(
-        [f"On {hardware}{driver}, for each op's first dtypes:", table(rows), *refusals.values()]
+        [title, table(rows), *(f"{', '.join(names)}:\n{why}" for why, names in refused.items())]
     )
 
 
 def _as_json(manifests: list[Manifest], hardware: Hardware, is_here: bool) -> dict[str, Any]:
-    choices = {
-        name: choice
-        for one in manifests
-        for name, choice in _choices(one, hardware, is_here).items()
-    }
+    found = [pair for one in manifests for pair in _outcomes(one, [hardware], is_here).items()]
+    # Where two modules have an op of one name, the one that would run is reported.
+    outcomes = dict(found) | {name: outcome for name, outcome in found if outcome.kernel}
     return {
         "modules": [manifest.module for manifest in manifests],
         "device": str(hardware),
@@ -142,13 +195,13 @@ def _as_json(manifests: list[Manifest], hardware: Hardware, is_here: bool) -> di
                 "toolkit": library.toolkit,
                 "images": library.images,
                 "ops": _ops(library),
+                "framework": _linkage(library),
             }
             for manifest in manifests
             for library in manifest.libraries
         ],
         "selected": {
-            name: choice.winner[1].target if choice.winner else None
-            for name, choice in choices.items()
+            name: one.kernel.target if one.kernel else None for name, one in outcomes.items()
         },
-        "rejected": {name: choice.rejected for name, choice in choices.items()},
+        "rejected": {name: one.rejected for name, one in outcomes.items()},
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import zipfile
 import zlib
@@ -10,33 +11,43 @@ from pathlib import Path
 from opwright.errors import UnavailableError
 from opwright.manifest import FILE_NAME, Manifest, damaged, parse_manifest
 from opwright.project.python import GENERATED_MARK, is_generated
+from opwright.project.walk import is_output, walk
 from opwright.runtime.package import Package, check_file
 
 
 def find_manifests(subject: str) -> list[Manifest]:
     """Raises if there is none, or if a library that one lists is missing or damaged."""
     path = Path(subject)
-    if path.is_file() or path.suffix == ".whl":
-        manifests = _in_wheel(path)
+    wheels = [*path.glob("*.whl"), *path.glob("dist/*.whl")] if path.is_dir() else []
+    if len(wheels) > 1:
+        raise UnavailableError(
+            f"{subject} has several wheels. Name one: {', '.join(map(str, sorted(wheels)))}"
+        )
+    if wheels or path.is_file() or path.suffix == ".whl":
+        manifests = _in_wheel(wheels[0] if wheels else path)
     else:
         folders = _installed(subject) or ([path] if path.is_dir() else None)
         if folders is None:
             raise UnavailableError(
                 f"'{subject}' is not a wheel, a folder or an installed module. Check its spelling."
             )
-        found = (
-            file.parent
+        files = (
+            f
             for folder in folders
-            for file in sorted(folder.rglob(FILE_NAME))
-            if is_generated(file)
+            if folder.is_dir()
+            for f in walk(folder, functools.partial(_skip, folder))
         )
-        manifests = [_in_folder(folder) for folder in found]
+        manifests = [_in_folder(f.parent) for f in files if f.name == FILE_NAME and is_generated(f)]
     if not manifests:
         raise UnavailableError(
             f"{subject} holds no module built by opwright. "
             "Name a built wheel or an installed package."
         )
     return manifests
+
+
+def _skip(folder: Path, path: Path) -> bool:
+    return is_output(folder, path) or not path.exists()
 
 
 def _installed(name: str) -> list[Path] | None:

@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 from pyproject_metadata import ConfigurationError, StandardMetadata
 
 import opwright
+from opwright.build.extensions.framework import DISTRIBUTIONS, find_framework
 from opwright.errors import BuildError, fail_on
 from opwright.project.project import Project
 
@@ -41,7 +42,24 @@ def _parse(project: Project) -> StandardMetadata:
         ) from None
 
 
-def read_metadata(project: Project) -> Metadata:
+def _framework_requirements(project: Project, named: set[str]) -> list[Requirement]:
+    """The framework that each extension is built against. Paddle has two names on PyPI, and the one
+    among the project's own dependencies wins."""
+    pins = []
+    for extension in project.extensions:
+        framework = find_framework(extension)
+        name = next(
+            (one for one in DISTRIBUTIONS[framework.name] if one in named), framework.distribution
+        )
+        pins.append(
+            f"{name}>={framework.oldest(extension)}"
+            if extension.stable
+            else f"{name}=={framework.version}"
+        )
+    return [Requirement(pin) for pin in dict.fromkeys(pins)]
+
+
+def read_metadata(project: Project, *, for_wheel: bool = True) -> Metadata:
     standard = _parse(project)
     fail_on(
         f"pyproject.toml: '{field}' is dynamic, and opwright computes no metadata. "
@@ -53,6 +71,11 @@ def read_metadata(project: Project) -> Metadata:
             standard.readme, text=standard.readme.text.removeprefix("\ufeff")
         )
     standard.dependencies.append(Requirement(f"opwright>={opwright.__version__}"))
+    if for_wheel:
+        named = {str(canonicalize_name(requirement.name)) for requirement in standard.dependencies}
+        standard.dependencies += _framework_requirements(project, named)
+    elif project.extensions:
+        standard.dynamic_metadata = ["Requires-Dist"]
     files = {"METADATA": bytes(standard.as_rfc822())}
     groups = {
         "console_scripts": standard.scripts,
@@ -68,8 +91,8 @@ def read_metadata(project: Project) -> Metadata:
         files["entry_points.txt"] = "\n".join(sections).encode()
     licences = [path.as_posix() for path in standard.license_files or []]
     files |= {f"licenses/{path}": (project.root / path).read_bytes() for path in licences}
-    named = (getattr(part, "file", None) for part in (standard.readme, standard.license))
-    read_from = licences + [path.relative_to(project.root).as_posix() for path in named if path]
+    parts = (getattr(part, "file", None) for part in (standard.readme, standard.license))
+    read_from = licences + [path.relative_to(project.root).as_posix() for path in parts if path]
     return Metadata(
         f"{canonicalize_name(standard.name).replace('-', '_')}-{standard.version}", files, read_from
     )

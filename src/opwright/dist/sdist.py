@@ -14,9 +14,9 @@ from opwright.dist.metadata import read_metadata
 from opwright.files import read_text, replacing
 from opwright.project.project import Project
 from opwright.project.python import is_generated
-from opwright.project.walk import hidden, walk
+from opwright.project.walk import hidden, is_output, walk
 
-_NEVER = ("/build/", "/dist/", "/PKG-INFO", ".*", "!.gitignore", "__pycache__/", "*.egg-info/")
+_NEVER = ("/PKG-INFO", ".*", "!.gitignore")
 
 
 def _files(project: Project) -> set[Path]:
@@ -27,7 +27,7 @@ def _files(project: Project) -> set[Path]:
 
     def skip(path: Path) -> bool:
         name = path.relative_to(root).as_posix() + ("/" if path.is_dir() else "")
-        return spec.match_file(name) or (path / "pyvenv.cfg").is_file() or is_generated(path)
+        return spec.match_file(name) or is_output(root, path) or is_generated(path)
 
     files = {*walk(root, skip), *project.python.values()}
     files |= {root / name for name in ("pyproject.toml", *project.declarations)}
@@ -39,7 +39,7 @@ def _files(project: Project) -> set[Path]:
 
 
 def build_sdist(project: Project, folder: Path) -> Path:
-    metadata = read_metadata(project)
+    metadata = read_metadata(project, for_wheel=False)
     paths = _files(project) | {project.root / name for name in metadata.read_from}
     files: dict[str, Path | bytes] = {
         path.relative_to(project.root).as_posix(): path for path in paths

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Sequence
 
 from opwright.build.binary import Binary
 from opwright.errors import BuildError, fail_on
+from opwright.manifest import Manifest
 
 _OLDEST = 17
 # For each manylinux_2_N, the newest symbol versions that it promises besides glibc's own 2.N.
@@ -20,6 +22,8 @@ _PROMISED = {
     39: {"GLIBCXX": (3, 4, 33), "CXXABI": (1, 3, 15), "GCC": (14, 0, 0)},
 }
 _POLICIES = (17, 24, 26, 27, 28, 31, 34)  # and every number from there on
+# The framework that an extension requires has loaded these already.
+_FRAMEWORKS = re.compile(r"lib(c10|torch|paddle|phi|common)\w*\.so")
 # What every manylinux system has, and the GPU driver, which can only come from the system.
 _SYSTEM = re.compile(
     r"(lib(c|m|mvec|dl|rt|pthread|util|resolv|gcc_s|stdc\+\+|cuda)|ld-linux[\w-]*)\.so\.\d"
@@ -61,7 +65,7 @@ def platform_tag(
         needs |= {
             f"{binary.path.name} needs {name}": None
             for name in binary.needed
-            if not _SYSTEM.fullmatch(name)
+            if not _SYSTEM.fullmatch(name) and not _FRAMEWORKS.fullmatch(name)
         }
         for version, symbols in binary.versions.items():
             needs[
@@ -90,3 +94,10 @@ def platform_tag(
         else []
     )
     return f"manylinux_2_{wanted}_{machine}", None
+
+
+def python_tag(manifests: Sequence[Manifest]) -> str:
+    """Only an extension that uses Python's C API ties a wheel to one Python."""
+    needs = {lib.framework.python for one in manifests for lib in one.libraries if lib.framework}
+    this = f"cp{sys.version_info[0]}{sys.version_info[1]}"
+    return f"{this}-{this}" if this in needs else f"{this}-abi3" if "abi3" in needs else "py3-none"

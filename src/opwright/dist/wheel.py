@@ -12,7 +12,7 @@ from opwright.build.report import Reporter, show_size
 from opwright.dist.archive import open_content, write_wheel
 from opwright.dist.editable import editable_files
 from opwright.dist.metadata import read_metadata
-from opwright.dist.tags import parse_platform, platform_tag
+from opwright.dist.tags import parse_platform, platform_tag, python_tag
 from opwright.errors import BuildError
 from opwright.files import replacing
 from opwright.project.project import Project
@@ -27,7 +27,7 @@ def build_wheel(
     parse_platform(asked or "linux")  # a mistake in it should not wait for the compilers
     with build(project, options, reporter) as built:
         platform, note = platform_tag(built.binaries, built.machine, asked)
-        tag = f"py3-none-{platform}"
+        tag = f"{python_tag(built.manifests)}-{platform}"
         about = (
             f"Wheel-Version: 1.0\nGenerator: opwright {opwright.__version__}\nRoot-Is-Purelib: "
             f"false\nTag: {tag}\n"

@@ -19,6 +19,7 @@ from opwright.schema.dtypes import INDEX
 __all__ = ["device_name", "register"]
 
 _BUILT_IN = ("numpy", "torch", "paddle")
+_TYPE_NAMES = {"bool_": "bool", "int": "int64", "float": "float64", "complex": "complex128"}
 _registered: list[Adapter] = []
 
 
@@ -117,8 +118,9 @@ def dtype_name(tensor: Any) -> str:
 
 def dtype_index(value: object) -> int:
     """The number of a dtype of any framework, or of a dtype's name. -1 if it is neither."""
-    name = value.__name__ if isinstance(value, type) else str(value)
-    return INDEX.get({"bool_": "bool"}.get(name, name.rpartition(".")[2]), -1)
+    if isinstance(value, type):  # Python's own types mean what they do to NumPy
+        value = _TYPE_NAMES.get(value.__name__, value.__name__)
+    return INDEX.get(str(value).rpartition(".")[2], -1)
 
 
 def plain_number(value: Any) -> object:

@@ -9,7 +9,7 @@ from typing import Any
 
 import paddle
 
-from opwright.errors import GradientError
+from opwright.errors import ArgumentError, GradientError
 from opwright.frameworks.adapter import (
     CPU,
     CUDA,
@@ -76,7 +76,13 @@ class Paddle(Adapter):
 
     def empty(self, shape: tuple[int, ...], dtype: str, device: Device) -> Any:
         place = paddle.CPUPlace() if device == CPU else paddle.CUDAPlace(device[1])
-        return paddle._C_ops.empty(list(shape), getattr(paddle, dtype), place)
+        try:
+            return paddle._C_ops.empty(list(shape), getattr(paddle, dtype), place)
+        except (AttributeError, RuntimeError) as error:
+            raise ArgumentError(
+                f"Paddle cannot make a result of {dtype}{list(shape)}. "
+                "Use another dtype or framework."
+            ) from error
 
     def device(self, value: Any) -> Device | None:
         if type(value) is getattr(paddle.device, "Device", None):

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from opwright.errors import BuildError, fail_on, suggest
+from opwright.project.extensions import Extension, read_extensions
 from opwright.project.python import clash, find_python
 from opwright.project.scan import Scanner
 from opwright.project.settings import Settings, is_module_name, read_settings
@@ -32,6 +35,8 @@ class Project:
     ops: dict[str, Op]
     sources: list[Source]
     python: dict[str, Path]
+    extensions: list[Extension]
+    notes: list[str]  # what looks like a mistake, but may be meant
 
 
 def read_project(folder: Path) -> Project:
@@ -49,39 +54,44 @@ def read_project(folder: Path) -> Project:
     table = top.section("project")
     name = table.text("name") or ""
     python = find_python(root, settings.packages, section)
+    extensions = read_extensions(section, root, settings.flags)
     declarations = _declaration_files(root)
     ops: dict[str, Op] = {}
     try:
         ops = read_ops(root, declarations)
-        if not ops:
+        if not ops and "extensions" not in section.data:
             problems.append(
                 f"{declarations[0] if declarations else root}: no op is declared. "
                 "Write one in ops.yaml: 'opwright new' shows how."
             )
     except BuildError as error:
         problems.append(str(error))
-    module = settings.module or _default_module(name, python, table)
-    if module and (taken := clash(module, python)):
-        section.report(
-            "module",
-            f"the generated module '{module}' would replace or hide the project's {taken}. "
-            f'Choose another, such as module = "{_free_module(module, python)}".',
-        )
-    sources = find_sources(root, Scanner(root, settings.flags.include_dirs, ops), problems)
-    problems += _missing_infer_modules(ops, module, python)
+    declares = bool(declarations) or not extensions
+    module = settings.module or (_default_module(name, python, table) if declares else "")
+    generated = [(module, section.where("module"), "module = ")] * (declares and bool(module))
+    generated += [(extension.module, extension.at, "") for extension in extensions]
+    problems += _module_problems(generated, python)
+    scanner = Scanner(root, [*settings.flags.include_dirs, "kernels"], problems)
+    sources = find_sources(root, scanner, ops, problems) if declares else []
+    problems += _infer_problems(ops, module, python)
     fail_on(problems)
-    return Project(
+    version = str(table.data.get("version", ""))
+    project = Project(
         root,
         top.data,
         name,
-        str(table.data.get("version", "")),
+        version,
         settings,
         module,
         declarations,
         ops,
         sources,
         python,
+        extensions,
+        [],
     )
+    project.notes.extend(_notes(project, scanner))
+    return project
 
 
 def _declaration_files(root: Path) -> list[str]:
@@ -110,17 +120,74 @@ def _free_module(module: str, python: dict[str, Path]) -> str:
     return next((name for name in candidates if not clash(name, python)), candidates[-1])
 
 
-def _missing_infer_modules(ops: dict[str, Op], module: str, python: dict[str, Path]) -> list[str]:
+def _module_problems(
+    generated: list[tuple[str, str, str]], python: dict[str, Path]
+) -> Iterator[str]:
+    """`generated` has each module, where it is named, and what goes before a name there."""
+    names = [module for module, _, _ in generated]
+    for index, (module, at, key) in enumerate(generated):
+        if taken := clash(module, python):
+            yield (
+                f"{at}: the generated module '{module}' would replace or hide the project's "
+                f'{taken}. Choose another, such as {key}"{_free_module(module, python)}".'
+            )
+        elif module in names[:index]:
+            yield (
+                f"{at}: '{module}' is where the declared ops go too. "
+                "Rename the extension, or set 'module'."
+            )
+        elif (top := module.partition(".")[0]) in sys.stdlib_module_names:
+            yield (
+                f"{at}: '{top}' is one of Python's own modules. "
+                f'Choose another name, such as {key}"{top}_ops".'
+            )
+
+
+def _own_packages(module: str, python: dict[str, Path]) -> set[str]:
+    return {module.partition(".")[0], *(re.split(r"[/.]", path)[0] for path in python)}
+
+
+def _infer_problems(ops: dict[str, Op], module: str, python: dict[str, Path]) -> Iterator[str]:
     """An `infer` function in one of the project's own packages must be among the files shipped."""
-    own = {module.partition(".")[0], *(re.split(r"[/.]", path)[0] for path in python)}
-    problems = []
     for op in ops.values():
-        path = (op.infer or "").partition(":")[0].replace(".", "/")
-        if path.partition("/")[0] in own and not {f"{path}.py", f"{path}/__init__.py"} & set(
-            python
-        ):
-            problems.append(
+        inside, _, function = (op.infer or "").partition(":")
+        if not op.infer or inside.partition(".")[0] not in _own_packages(module, python):
+            continue
+        path = inside.replace(".", "/")
+        file = python.get(f"{path}.py") or python.get(f"{path}/__init__.py")
+        text = file.read_text(errors="replace") if file else ""
+        words = set(re.findall(r"\w+", text))
+        if file is None:
+            yield (
                 f"{op.at}: {op.name}: 'infer' names {op.infer}, but the project ships no such "
                 f"module. Write it in src/{path}.py."
             )
-    return problems
+        elif function not in words and "import *" not in text:
+            hint = suggest(function, re.findall(r"def (\w+)", text), "Write it there.")
+            yield (
+                f"{op.at}: {op.name}: 'infer' names {op.infer}, but {inside} has no '{function}'. "
+                f"{hint}"
+            )
+
+
+def _notes(project: Project, scanner: Scanner) -> Iterator[str]:
+    settings, own = project.settings, _own_packages(project.module, project.python)
+    for op in project.ops.values():
+        if op.infer and (package := re.split(r"[.:]", op.infer)[0]) not in own:
+            yield (
+                f"{op.at}: {op.name} needs the package '{package}' for 'infer', and this project "
+                "does not ship it"
+            )
+    modules = [project.module, *(extension.module for extension in project.extensions)]
+    for top in sorted({module.partition(".")[0] for module in modules if module}):
+        if settings.packages is None and (project.root / top / "__init__.py").is_file():
+            yield (
+                f"{top}/ is not in the wheel, since it is not under src/. "
+                f'To ship it, set packages = ["{top}"]'
+            )
+    for source in project.sources if "-fopenmp" not in settings.flags.cxx_flags else ():
+        if re.search(r"pragma\s+omp\s+parallel", scanner.code(source.path)):
+            yield (
+                f"{source.path}: '#pragma omp parallel' runs on one thread without -fopenmp. "
+                "Use ctx.parallel_for"
+            )

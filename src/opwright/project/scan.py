@@ -1,23 +1,23 @@
-"""Finds the uses of OW_KERNEL in a source and the project's headers that it includes.
+"""Reads C++ sources as text, following the project's own includes.
 
-This only decides which signatures a source gets, and words some errors. What a library holds is
-read from the library.
+This decides which signatures and precompiled headers a source gets, and words some errors. What a
+library holds is read from the library.
 """
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from opwright.files import encoding_of
 
 _COMMENT_OR_STRING = re.compile(
-    r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])' """.strip(), re.DOTALL
+    r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL
 )
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
+INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
 _KERNEL = re.compile(r"\bOW_KERNEL\s*\(\s*(\w+)[^,]*,\s*([\w:]*)")
 _WRAPPED = re.compile(r"^[ \t]*#[ \t]*define(?:[^\n]|\\\n)*?\bOW_KERNEL\b", re.MULTILINE)
 
@@ -29,39 +29,26 @@ class Registration(NamedTuple):
     certain: bool = True  # False for a guess at what one of the user's macros registers
 
 
+def place(file: str, text: str, position: int) -> str:
+    line = text.count("\n", 0, position) + 1
+    return f"{file}:{line}"
+
+
 class Scanner:
-    def __init__(self, root: Path, include_dirs: Sequence[str], ops: Iterable[str]) -> None:
-        self._root, self._include_dirs, self._ops = root, [*include_dirs, "kernels"], list(ops)
+    """Paths are relative to `root`. A file that compilers cannot read is added to `problems`."""
+
+    def __init__(self, root: Path, include_dirs: Sequence[str], problems: list[str]) -> None:
+        self._root, self._include_dirs, self._problems = root, include_dirs, problems
         self._texts: dict[str, str] = {}
+        self._includes: dict[str, list[str]] = {}
 
-    def registrations(self, source: str, problems: list[str]) -> tuple[Registration, ...]:
-        found = []
-        files = [source]
-        for file in files:
-            text = self._code(file, problems)
-            files += [
-                header
-                for header in dict.fromkeys(self._includes(file, text))
-                if header not in files
-            ]
-            for use in _KERNEL.finditer(text):
-                line = text.count("\n", 0, use.start()) + 1
-                found.append(Registration(use[1], use[2], f"{file}:{line}"))
-        if any(_WRAPPED.search(self._texts[file]) for file in files):
-            words = {word for file in files for word in re.findall(r"\w+", self._texts[file])}
-            pasted = any("##" in self._texts[file] for file in files)
-            found += [
-                Registration(op, "", source, False) for op in self._ops if pasted or op in words
-            ]
-        return tuple(found)
-
-    def _code(self, file: str, problems: list[str]) -> str:
+    def code(self, file: str) -> str:
         """The file's text without comments, with every line in its place."""
         if file not in self._texts:
             data = (self._root / file).read_bytes()
             encoding = encoding_of(data)
             if encoding != "utf-8-sig":
-                problems.append(
+                self._problems.append(
                     f"{file}: is saved as {encoding.upper()}, which compilers cannot read. "
                     "Save it as UTF-8."
                 )
@@ -71,13 +58,33 @@ class Scanner:
             )
         return self._texts[file]
 
-    def _includes(self, file: str, text: str) -> Iterable[str]:
-        for name in _INCLUDE.findall(text):
-            candidates = (
-                os.path.normpath(os.path.join(folder, name))
-                for folder in (os.path.dirname(file), *self._include_dirs)
-            )
-            if header := next(
-                (path for path in candidates if os.path.isfile(self._root / path)), None
-            ):
-                yield header
+    def find(self, name: str, including: str) -> str | None:
+        """The project's own header that `#include "name"` means in the file `including`."""
+        folders = (os.path.dirname(including), *self._include_dirs)
+        paths = (os.path.normpath(os.path.join(folder, name)) for folder in folders)
+        return next((path for path in paths if os.path.isfile(self._root / path)), None)
+
+    def closure(self, source: str) -> list[str]:
+        """The source, and each of the project's headers that it may include."""
+        files, seen = [source], {source}
+        for file in files:
+            if file not in self._includes:
+                found = (self.find(name, file) for name in INCLUDE.findall(self.code(file)))
+                self._includes[file] = list(dict.fromkeys(filter(None, found)))
+            files += [header for header in self._includes[file] if header not in seen]
+            seen.update(self._includes[file])
+        return files
+
+    def registrations(self, source: str, ops: Collection[str]) -> tuple[Registration, ...]:
+        """The uses of OW_KERNEL."""
+        texts = {file: self.code(file) for file in self.closure(source)}
+        found = [
+            Registration(use[1], use[2], place(file, text, use.start()))
+            for file, text in texts.items()
+            for use in _KERNEL.finditer(text)
+        ]
+        if any(map(_WRAPPED.search, texts.values())):
+            everything = "\n".join(texts.values())
+            words = ops if "##" in everything else set(re.findall(r"\w+", everything))
+            found += [Registration(op, "", source, False) for op in ops if op in words]
+        return tuple(found)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import keyword
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from opwright.project.toml import Section
@@ -16,6 +16,7 @@ FLAG_KEYS = ("include-dirs", "defines", "cxx-flags", "nvcc-flags", "library-dirs
 _KEYS = (
     "targets",
     "targets-env",
+    "extensions",
     "module",
     "packages",
     "platform",
@@ -24,7 +25,6 @@ _KEYS = (
     *FLAG_KEYS,
 )
 _UNSUPPORTED = {
-    "extensions": "building existing Paddle and torch sources",
     "extends": "adding kernels to another package's ops",
 }
 # Flags that would put code in a library that its target does not promise.
@@ -41,6 +41,10 @@ class Flags:
     nvcc_flags: tuple[str, ...] = ()
     library_dirs: tuple[str, ...] = ()
     libraries: tuple[str, ...] = ()
+    system_dirs: tuple[str, ...] = ()  # a framework's headers, whose warnings are not the user's
+
+    def __add__(self, other: Flags) -> Flags:
+        return Flags(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -90,10 +94,11 @@ def read_settings(section: Section, root: Path) -> Settings:
     )
 
 
-def read_flags(section: Section, root: Path) -> Flags:
+def read_flags(section: Section, root: Path, must_exist: bool = True) -> Flags:
+    """Folders need not exist if a generator may make them."""
     for key in ("include-dirs", "library-dirs"):
         for folder in section.strings(key):
-            if not (root / folder).is_dir():
+            if must_exist and not (root / folder).is_dir():
                 section.report(
                     key,
                     f"'{key}' lists '{folder}', which is not a folder. "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,7 +50,9 @@ def unbuildable_name(path: str, language: str) -> str | None:
     return None
 
 
-def find_sources(root: Path, scanner: Scanner, problems: list[str]) -> list[Source]:
+def find_sources(
+    root: Path, scanner: Scanner, ops: Collection[str], problems: list[str]
+) -> list[Source]:
     folder = root / "kernels"
     sources = []
     for file in walk(folder, hidden) if folder.is_dir() else ():
@@ -65,9 +68,7 @@ def find_sources(root: Path, scanner: Scanner, problems: list[str]) -> list[Sour
         except TargetError as error:
             problems.append(f"{path}: {error}")
             continue
-        sources.append(
-            Source(path, device, language, minimums, scanner.registrations(path, problems))
-        )
+        sources.append(Source(path, device, language, minimums, scanner.registrations(path, ops)))
     return sources
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import tomllib
 from collections.abc import Iterable
@@ -31,8 +32,8 @@ class Section:
         found = [i for i in range(self._start, len(self._lines)) if pattern.match(self._lines[i])]
         return found[min(skip, len(found) - 1)] if found else self._start
 
-    def where(self, key: str) -> str:
-        return f"{FILE_NAME}:{self._line(key) + 1}"
+    def where(self, key: str | None = None) -> str:
+        return f"{FILE_NAME}:{(self._start if key is None else self._line(key)) + 1}"
 
     def report(self, key: str, message: str) -> None:
         self.problems.append(f"{self.where(key)}: {message}")
@@ -47,7 +48,7 @@ class Section:
                 self.report(key, f"unknown key '{key}' in [{self.name}]. {choices(key, known)}")
 
     def _child(self, key: str, data: dict[str, Any], skip: int = 0) -> Section:
-        name = f"{self.name}.{key}".lstrip(".")
+        name = f"{self.name}.{json.dumps(key) if '.' in key else key}".lstrip(".")
         return Section(name, data, self._lines, self._line(key, skip), self.problems)
 
     def section(self, key: str) -> Section:
@@ -58,6 +59,15 @@ class Section:
             )
             data = {}
         return self._child(key, data)
+
+    def sections(self, key: str) -> list[Section]:
+        """An array of tables. A single table counts as an array of one."""
+        data = self.data.get(key, [])
+        tables = data if isinstance(data, list) else [data]
+        if not all(isinstance(table, dict) for table in tables):
+            self._expect(key, "a list of tables", f"[[{self.name}.{key}]] before each.")
+            return []
+        return [self._child(key, table, index) for index, table in enumerate(tables)]
 
     def text(self, key: str) -> str | None:
         value = self.data.get(key)

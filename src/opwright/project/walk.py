@@ -8,6 +8,8 @@ from pathlib import Path
 
 from opwright.errors import BuildError
 
+_TOOLS = (".git", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache")
+
 
 def walk(
     folder: Path, skip: Callable[[Path], bool], above: frozenset[Path] = frozenset()
@@ -26,6 +28,13 @@ def walk(
             yield path
         else:
             raise BuildError(f"{path} is a broken link, or not a regular file. Fix or remove it.")
+
+
+def is_output(root: Path, path: Path) -> bool:
+    """Whether `path` is something that tools keep in a project, and no part of its sources."""
+    tools = path.name in _TOOLS or path.suffix == ".egg-info"
+    own = path.parent == root and path.name in ("build", "dist")
+    return tools or own or (path / "pyvenv.cfg").is_file()
 
 
 def hidden(path: Path) -> bool:

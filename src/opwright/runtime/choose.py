@@ -43,7 +43,7 @@ def choose(
     usable = tuple(dict.fromkeys(kernel.target for _, _, kernel in candidates))
     allowed = [(lib, k) for _, lib, k in candidates if not forced or k.target == forced[0].name]
     if forced:
-        rejected |= dict.fromkeys(usable, f"is ruled out: {forced[1]} asks for {forced[0]}")
+        rejected |= dict.fromkeys(usable, f"would run, but {forced[1]} asks for {forced[0]}")
     elif usable:
         rejected |= dict.fromkeys(usable, f"would run, but {usable[0]} is a closer match")
     if not allowed:
@@ -84,14 +84,16 @@ def _refusal(
         name: reason for name, reason in rejected.items() if parse_target(name).device == device
     }
     reasons = " ".join(relevant.values())
+    kernels = (kernel for library in manifest.libraries for kernel in library.kernels)
+    unwritten = relevant and not any(k.op == op.name and k.target in relevant for k in kernels)
     own = hardware.best.name if isinstance(hardware, Cpu) else f"sm_{hardware.arch}"
     advice = f"Rebuild with: opwright build --targets {own}"
     if forced:
         absent = "" if forced[0].name in rejected else ", which is not in the package"
         advice = (
-            f"{forced[1]} asks for {forced[0]}{absent}. Unset it, or name a target that runs here."
+            f"{forced[1]} asks for {forced[0]}{absent}. Drop that, or name a target that runs here."
         )
-    elif "no kernel" in reasons:
+    elif unwritten or "no kernel" in reasons:
         advice = (
             f"Add a kernel for it under kernels/{device}/, or call it with other dtypes or on "
             "another device."

@@ -9,6 +9,7 @@ from typing import Any
 from opwright import _native
 from opwright.errors import ArgumentError
 from opwright.frameworks.adapter import CPU, device_name
+from opwright.runtime import extension
 from opwright.runtime.choose import reason_lines
 from opwright.runtime.machine import thread_count
 from opwright.runtime.op import BoundOp
@@ -22,7 +23,7 @@ class Explanation:
     target: str | None  # None if nothing in the package would run
     source: str | None  # the kernel's file:line
     library: str | None
-    threads: int  # how many `parallel_for` may use
+    threads: int | None  # how many `parallel_for` may use
     reason: str
     rejected: dict[str, str]  # each other target, and why it is not used
     usable: tuple[str, ...]  # the targets that could run it here, best first
@@ -36,7 +37,7 @@ class Explanation:
             f"why:      {self.reason}",
             f"kernel:   {self.source}",
             f"library:  {self.library}",
-            f"threads:  {self.threads}",
+            *([f"threads:  {self.threads}"] if self.threads else []),
             *(f"not used: {line}" for line in reason_lines(self.rejected)),
         ]
         return "\n  ".join(lines)
@@ -48,6 +49,8 @@ def explain(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     With no arguments for the op, this describes its first dtypes on the CPU.
     """
     bound: BoundOp | None = _native.bound_op(op)
+    if bound is None and (explanation := _explain_extension(op)):
+        return explanation
     if bound is None:
         raise ArgumentError(
             f"explain takes an op of a package built with opwright, got {op!r:.80}. "
@@ -70,3 +73,27 @@ def explain(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
         rejected=choice.rejected,
         usable=choice.usable,
     )
+
+
+def _explain_extension(op: object) -> Explanation | None:
+    """An extension's library was chosen when it was imported, whatever the arguments are."""
+    for package, choice, gpus, exports in extension.loaded.values():
+        name = next((name for name, value in exports.items() if value is op), None)
+        if name and choice.library:
+            return Explanation(
+                op=f"{package.manifest.module}.{name}",
+                device=", ".join(f"cuda:{gpu.ordinal}" for gpu in gpus)
+                if choice.library.toolkit
+                else "cpu",
+                types={},
+                target="+".join(dict.fromkeys(choice.targets)),
+                source=next(
+                    kernel.source for kernel in choice.library.kernels if kernel.op == name
+                ),
+                library=str(package.folder / choice.library.path),
+                threads=None,
+                reason=choice.why,
+                rejected=choice.rejected,
+                usable=tuple(dict.fromkeys(choice.targets)),
+            )
+    return None

@@ -51,8 +51,17 @@ def _parse_forced(text: str, origin: str) -> dict[str, Target]:
     return forced
 
 
-def forced_target(hardware: Hardware) -> tuple[Target, str] | None:
-    """The target forced for this kind of device, and what forces it."""
+def visible_gpus() -> tuple[list[Gpu], str]:
+    """The GPUs, and why there is none if so. CUDA is not started here, so forks still work."""
+    from opwright.targets.driver import probe_apart
+
+    probe = probe_apart()
+    gpus = [Gpu(arch, probe.driver, ordinal) for ordinal, (arch, _) in enumerate(probe.gpus)]
+    return gpus, probe.problem or ""
+
+
+def forced_targets() -> dict[str, tuple[Target, str]]:
+    """The target forced for each kind of device, and what forces it."""
     global _in_force
     text, origin = (
         (os.environ.get("OPWRIGHT_USE", ""), "OPWRIGHT_USE")
@@ -62,8 +71,11 @@ def forced_target(hardware: Hardware) -> tuple[Target, str] | None:
     if text != _in_force:
         _in_force = text
         _native.forget_choices()
-    target = _parse_forced(text, origin).get("cpu" if isinstance(hardware, Cpu) else "cuda")
-    return (target, origin) if target else None
+    return {device: (target, origin) for device, target in _parse_forced(text, origin).items()}
+
+
+def forced_target(hardware: Hardware) -> tuple[Target, str] | None:
+    return forced_targets().get("cpu" if isinstance(hardware, Cpu) else "cuda")
 
 
 def _set_used(targets: str | None) -> None:

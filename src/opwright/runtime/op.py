@@ -69,10 +69,10 @@ class BoundOp:
             param.name: _described(param, value)
             for param, value in zip(params, values, strict=True)
         }
-        return solve(self.op, given, self._infer).shapes
+        return solve(self.op, given, self.infer).shapes
 
     @functools.cached_property
-    def _infer(self) -> Callable[..., object] | None:
+    def infer(self) -> Callable[..., object] | None:
         if self.op.infer is None:
             return None
         module, _, name = self.op.infer.partition(":")
@@ -106,9 +106,10 @@ class BoundOp:
             and (tensors := [t for t in _tensors(value) if adapter.records_gradient(t)])
         }
         if out is not None or any(arg.mut for arg in op.args):
+            writes = "the op writes in place" if out is None else f"{op.out_keyword}= is given"
             raise ArgumentError(
                 f"{op.name}: '{next(iter(recording), op.out_keyword)}' records a gradient, which "
-                "writing in place would lose. "
+                f"cannot be kept when {writes}. "
                 f"Detach it, or call the op under {adapter.name}.no_grad()."
             )
         with adapter.no_gradients():
@@ -116,7 +117,7 @@ class BoundOp:
         cause = (
             f"declares the gradient '{op.backward}', but this version of opwright does not call it"
             if op.backward
-            else "declares no 'backward'"
+            else "declares no 'backward', and this version of opwright computes no gradients"
         )
         message = (
             f"{self.qualified} {cause}. Detach its arguments, or write the gradient around it."

@@ -142,7 +142,7 @@ def _variables(op: Op, variables: dict[str, Location], incomplete: bool) -> Iter
                     f"the type variable '{name}' occurs in no tensor. "
                     f"Use it, as in '{name}[n]', or remove it.",
                 )
-        elif _distinct(op, known) < _distinct(op, [*known, index]):
+        elif not incomplete and _distinct(op, known) < _distinct(op, [*known, index]):
             yield (
                 at,
                 f"no argument fixes the type variable '{name}'. Add an attribute 'dtype: "

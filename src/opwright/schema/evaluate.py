@@ -76,7 +76,7 @@ def _count(value: int) -> int:
 
 def _position(index: int, length: int) -> int:
     if not -length <= index < length:
-        raise Undefined(f"{index} is out of range for {length} item(s)")
+        raise Undefined(f"{index} is out of range: it must be from {-length} to {length - 1}")
     return index % length
 
 
@@ -85,7 +85,7 @@ def _axes(run: Run, axes: int | Run) -> list[int]:
         _position(axis, len(run)) for axis in (axes if isinstance(axes, tuple) else [axes])
     ]
     if len(set(positions)) < len(positions):
-        raise Undefined(f"{list(positions)} names an axis twice")
+        raise Undefined(f"{axes} names an axis twice")
     return positions
 
 

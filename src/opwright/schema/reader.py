@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -97,7 +98,16 @@ class _File:
             else Location(self.name, 1, 1)
         )
         line = self.text.split("\n")[at.line - 1 : at.line]
-        if "\t" in "".join(line):
+        lines = self.text.split("\n")
+        tight = [
+            n
+            for n in (at.line - 1, at.line)
+            if 0 < n <= len(lines) and re.match(r"\s*\w+:\S", lines[n - 1])
+        ]
+        if tight:
+            at = Location(self.name, tight[0], lines[tight[0] - 1].index(":") + 1)
+            hint = "Put a space after the colon."
+        elif "\t" in "".join(line):
             hint = "Use spaces, not tabs."
         elif "flow" in (error.context or ""):
             hint = (

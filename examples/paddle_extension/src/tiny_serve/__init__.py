@@ -1,0 +1,1 @@
+"""A package with its own Python around its ops."""

@@ -1,0 +1,86 @@
+"""Lists what each of an extension's libraries registers, by loading it.
+
+A framework ends the process over a name that is registered twice. So the build runs this module as
+a program, which imports the framework once and then loads each library in a child of its own.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import resource
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from opwright.frameworks.loading import loader_for, open_library
+
+
+def _parameters(function: Any) -> list[str] | None:
+    """The parameters that pybind11 lists in a docstring, with `=` after optional ones."""
+    found = re.match(r"\w+\((.*)\) -> ", function.__doc__ or "")
+    if found is None or "*" in found[1].replace(" *,", ""):
+        return None
+    flat = found[1]
+    while (fewer := re.sub(r"\[[^][]*\]|<[^<>]*>|\([^()]*\)|'[^']*'", "", flat)) != flat:
+        flat = fewer
+    return [
+        part.partition(":")[0].strip() + "=" * ("=" in part)
+        for part in flat.split(",")
+        if part.strip()
+    ]
+
+
+def _list(job: dict[str, Any], library: dict[str, Any]) -> dict[str, Any]:
+    loader = loader_for(job["framework"])
+    before = loader.registered()
+    registered, module = open_library(
+        loader, library["path"], job["module"], library["init"], library["absent"]
+    )
+    members = (
+        {name: value for name, value in vars(module).items() if not name.startswith("__")}
+        if module
+        else {}
+    )
+    return {
+        "ops": {name: loader.describe(name) for name in sorted(registered)},
+        "taken": sorted(registered & before),
+        "namespaces": loader.claimed(registered),
+        "functions": {
+            n: _parameters(v) for n, v in members.items() if callable(v) and not isinstance(v, type)
+        },
+        "values": [n for n, v in members.items() if not callable(v) or isinstance(v, type)],
+    }
+
+
+def main(job_file: str) -> None:
+    job = json.loads(Path(job_file).read_text())
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    loader_for(job["framework"])
+    outcomes = []
+    for library in job["libraries"]:
+        answer, log = Path(f"{library['path']}.listing"), Path(f"{library['path']}.log")
+        if (child := os.fork()) == 0:
+            status = 1
+            try:
+                os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), sys.stderr.fileno())
+                answer.write_text(json.dumps(_list(job, library)))
+                status = 0
+            except BaseException as error:
+                print(*traceback.format_exception_only(error), file=sys.stderr, flush=True)
+            finally:
+                os._exit(status)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        outcomes.append(
+            {"status": status, "said": log.read_text(errors="replace")}
+            if status
+            else json.loads(answer.read_text())
+        )
+    Path(job["answer"]).write_text(json.dumps(outcomes))
+    os._exit(0)  # a framework takes long to tear down
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,99 @@
+"""What declared ops and extensions share once their libraries are linked."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import opwright
+from opwright import manifest
+from opwright.build.binary import Binary
+from opwright.build.report import show_size
+from opwright.build.workspace import Workspace
+from opwright.errors import BuildError
+from opwright.manifest import Declared, Kernel, Library, Linkage, Manifest
+from opwright.project.project import Project
+from opwright.targets.names import Group, Target, group_name
+from opwright.targets.rules import show_version
+
+
+@dataclass(frozen=True)
+class Module:
+    manifest: Manifest
+    text: str
+    stubs: str
+    binaries: list[Binary]
+
+    def files(self) -> dict[str, Path | bytes]:
+        """By path in the wheel."""
+        files: dict[str, Path | bytes] = {
+            "__init__.py": self.text.encode(),
+            "__init__.pyi": self.stubs.encode(),
+            "py.typed": b"",
+            manifest.FILE_NAME: self.manifest.to_json().encode(),
+            **{binary.path.name: binary.path for binary in self.binaries},
+        }
+        folder = self.manifest.module.replace(".", "/")
+        return {f"{folder}/{name}": content for name, content in files.items()}
+
+
+class Part(Protocol):
+    """The source of one generated module: the declared ops, or an extension."""
+
+    devices: set[str]
+    minimums: set[Target]  # the targets that some of its code is written for
+
+    def has_code_for(self, target: Target) -> bool: ...
+
+    def plan(self, groups: list[Group]) -> None:
+        """Add the steps for those of `groups` that it has code for."""
+
+    def finish(self) -> Module | None:
+        """Read the libraries, after the steps have run."""
+
+
+def library_name(group: Group) -> str:
+    return f"lib-{group_name(group)}.so"  # the dash keeps Python from taking it for a module
+
+
+def describe_library(
+    project: Project,
+    group: Group,
+    binary: Binary,
+    compiled_by_nvcc: Collection[Target],
+    kernels: list[Kernel],
+    space: Workspace,
+    linkage: Linkage | None = None,
+) -> Library:
+    if missing := [t.name for t in group if t in compiled_by_nvcc and t not in binary.images]:
+        found = ", ".join(map(str, binary.images)) or "none"
+        raise BuildError(
+            f"{binary.path} should hold code for {', '.join(missing)}, and holds {found}. "
+            "Check nvcc-flags and NVCC_APPEND_FLAGS."
+        )
+    limit = project.settings.max_library_size
+    if limit is not None and binary.bytes > limit:
+        advice = "Give each of its targets a library" if len(group) > 1 else "Build less for it"
+        raise BuildError(
+            f"{binary.path.name} is {show_size(binary.bytes)}, and max-library-size is "
+            f"{show_size(limit)}. {advice}, or raise the limit."
+        )
+    return Library(
+        path=binary.path.name,
+        targets=[target.name for target in group],
+        bytes=binary.bytes,
+        crc32=binary.crc32,
+        abi=manifest.KERNEL_ABI,
+        toolkit=show_version(space.toolkit.version) if group[0].device == "cuda" else None,
+        images=[image.name for image in binary.images],
+        kernels=kernels,
+        framework=linkage,
+    )
+
+
+def make_manifest(
+    project: Project, module: str, ops: dict[str, Declared], libraries: list[Library]
+) -> Manifest:
+    return Manifest(module, project.name, project.version, opwright.__version__, ops, libraries)

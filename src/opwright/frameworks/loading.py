@@ -1,0 +1,68 @@
+"""Loading a library that registers ops with a framework, as the framework's own tools would."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import importlib.machinery
+import importlib.util
+from collections.abc import Callable, Collection
+from types import ModuleType
+from typing import Any, Protocol
+
+
+class Loader(Protocol):
+    version: str
+    cuda: str | None  # the CUDA version that the framework was built with
+    cxx11_abi: bool
+
+    def cuda_libraries(self) -> list[str]:
+        """The framework's own libraries that a CPU build of it lacks."""
+
+    def registered(self) -> set[str]:
+        """The name of every op that the framework has."""
+
+    def claimed(self, ops: Collection[str]) -> list[str]:
+        """The namespaces of `ops` that no further library may define."""
+
+    def register(self, path: str) -> set[str]:
+        """Load a library, and return the ops that it registers, without their gradient ops."""
+
+    def describe(self, op: str) -> list[str] | None:
+        """An op's parameters, with `=` after optional ones. None if it cannot be called yet."""
+
+    def function(self, op: str, twin: Callable[..., Any] | None) -> Callable[..., Any]:
+        """What users call for an op. `twin` is the pybind11 function of the same name."""
+
+    def keep_whole(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Mark a wrapper so that the framework's graph compiler does not look inside it."""
+
+    def gpu_of(self, value: object) -> int | None:
+        """The ordinal of the GPU that `value` is on, if it is such a tensor."""
+
+
+def loader_for(framework: str) -> Loader:
+    """Imports the framework."""
+    loader: Loader = importlib.import_module(f"opwright.frameworks.{framework}_loader").LOADER
+    return loader
+
+
+def open_library(
+    loader: Loader, path: str, package: str, init: str | None, absent: str | None
+) -> tuple[set[str], ModuleType | None]:
+    """The ops that the library registers, and the Python module `init` inside it.
+
+    `absent` is given for a CUDA library that was built against a CPU build of the framework.
+    """
+    if absent:
+        for provider in loader.cuda_libraries() if loader.cuda else [absent]:
+            ctypes.CDLL(provider, ctypes.RTLD_GLOBAL)
+    registered = loader.register(path)
+    if init is None:
+        return registered, None
+    extension = importlib.machinery.ExtensionFileLoader(f"{package}.{init}", path)
+    module = importlib.util.module_from_spec(
+        importlib.machinery.ModuleSpec(extension.name, extension, origin=path)
+    )
+    extension.exec_module(module)
+    return registered, module

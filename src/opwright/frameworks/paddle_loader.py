@@ -1,0 +1,80 @@
+"""Loads libraries built against Paddle."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import paddle
+from paddle.base.framework import OpProtoHolder
+from paddle.utils.cpp_extension import extension_utils
+
+
+def _records_gradient(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_records_gradient, value))
+    return isinstance(value, paddle.Tensor) and not value.stop_gradient
+
+
+class PaddleLoader:
+    version = str(paddle.__version__)
+    cuda = str(paddle.version.cuda()) if paddle.is_compiled_with_cuda() else None
+    cxx11_abi = True  # in every release since 2.0
+
+    def cuda_libraries(self) -> list[str]:
+        return [
+            str(path) for path in sorted(Path(paddle.__file__).with_name("libs").glob("libphi*.so"))
+        ]
+
+    def registered(self) -> set[str]:
+        return set(OpProtoHolder.instance().op_proto_map)
+
+    def claimed(self, ops: Collection[str]) -> list[str]:
+        return []
+
+    def register(self, path: str) -> set[str]:
+        ops = paddle.base.core.load_op_meta_info_and_register_op(path)
+        OpProtoHolder.instance().update_op_proto(ops)
+        return set(ops)
+
+    def describe(self, op: str) -> list[str] | None:
+        return list(inspect.signature(self.function(op, None)).parameters)
+
+    def function(self, op: str, twin: Callable[..., Any] | None) -> Callable[..., Any]:
+        # The very function that Paddle's setup.py would have written into the package.
+        namespace: dict[str, Any] = {"__name__": __name__}
+        exec(extension_utils._custom_api_content(op), namespace)
+        registered: Callable[..., Any] = namespace[op]
+        if twin is None:
+            return registered
+        has_gradient = f"{op}_grad" in OpProtoHolder.instance().op_proto_map
+        is_eager = paddle.in_dynamic_mode
+
+        @functools.wraps(registered)
+        def either(*args: Any, **kwargs: Any) -> Any:
+            # Only the registered op is seen by graphs and by autograd.
+            if not is_eager() or (
+                has_gradient
+                and paddle.is_grad_enabled()
+                and _records_gradient([*args, *kwargs.values()])
+            ):
+                return registered(*args, **kwargs)
+            result = twin(*args, **kwargs)
+            return result[0] if type(result) is list and len(result) == 1 else result
+
+        either.__doc__ = twin.__doc__
+        return self.keep_whole(either)
+
+    def keep_whole(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        marked: Callable[..., Any] = paddle.jit.marker.unified(function)
+        return marked
+
+    def gpu_of(self, value: Any) -> int | None:
+        on_gpu = isinstance(value, paddle.Tensor) and value.place.is_gpu_place()
+        return int(value.place.gpu_device_id()) if on_gpu else None
+
+
+LOADER = PaddleLoader()
