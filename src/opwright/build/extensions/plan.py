@@ -68,7 +68,7 @@ def plan_libraries(sources: Sources, framework: Framework, groups: list[Group]) 
 
     # gcc uses a precompiled header under other defines too, unless they would have changed it.
     headers, uses = {}, collections.defaultdict(set)
-    for group, unit in ((group, unit) for group in groups for unit in units[group]):
+    for group, unit in [(key, one) for key, each in units.items() for one in each]:
         if space.compiler.family == "gcc" and (header := unit.leading_header()):
             target, own = targets_of(unit)[0], sources.flags(group)
             flags = needed[target.device] + dataclasses.replace(
