@@ -9,40 +9,20 @@ Every peer builds the op in benchmarks/peers/: out = alpha * x, called on one fl
 import argparse
 import importlib.util
 import os
-import resource
-import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tempfile
-import timeit
-import zipfile
 from pathlib import Path
 
+from measure import build_opwright, build_with_setup_py, cpu_seconds, nanoseconds, print_table
+
 PEERS = Path(__file__).with_name("peers")
-# Where apache-tvm-ffi is installed, importing Paddle imports torch too. That is no cost of
-# Paddle's.
-WITHOUT_TVM_FFI = "import sys, runpy; sys.modules['tvm_ffi'] = None; "
-
-
-def cpu_seconds(folder, *command):
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{shlex.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def package(name):
     return Path(importlib.util.find_spec(name).submodule_search_locations[0])
-
-
-def build_opwright(folder):
-    seconds = cpu_seconds(folder, sys.executable, "-m", "opwright", "build")
-    zipfile.ZipFile(next(folder.glob("dist/*.whl"))).extractall(folder / "site")
-    return seconds
 
 
 def build_tvm_ffi(folder):
@@ -69,11 +49,6 @@ def build_nanobind(folder):
     return cpu_seconds(
         folder, "g++", *flags, *(f"-I{i}" for i in includes), *sources, "-o", "scale_nanobind.so"
     )
-
-
-def build_with_setup_py(folder):
-    script = WITHOUT_TVM_FFI + "sys.argv[0] = 'setup.py'; runpy.run_path('setup.py')"
-    return cpu_seconds(folder, sys.executable, "-c", script, "build")
 
 
 # The quick builds are repeated from cold, and the least is taken.
@@ -119,15 +94,6 @@ def measure_imports(work):
         *[(milliseconds("scale_opwright"), milliseconds("numpy")) for _ in range(15)], strict=True
     )
     return [("Import, ms", min(ours), "NumPy", min(numpy))]
-
-
-def nanoseconds(x, *functions):
-    """The best of 40 short rounds each, taken in turn so that all meet the same noise."""
-    for function in functions:
-        assert float(function(x, 2.0)[0]) == 2.0
-    timers = [timeit.Timer("f(x, 2.0)", globals={"f": f, "x": x}) for f in functions]
-    rounds = [[timer.timeit(10_000) * 1e5 for timer in timers] for _ in range(40)]
-    return [min(times) for times in zip(*rounds, strict=True)]
 
 
 def leaked_bytes(function, x):
@@ -195,13 +161,7 @@ def main():
         rows = [] if work.exists() else measure_builds(work)
         rows += measure_imports(work)
         calls, leaks = measure_calls(work)
-    print("| Measure | opwright | Peer | Peer's | Ratio |\n|---|---|---|---|---|")
-    for measure, ours, peer, theirs in rows + calls:
-        digits = 0 if ours > 100 else 2
-        print(
-            f"| {measure} | {ours:.{digits}f} | {peer} | {theirs:.{digits}f} | "
-            f"{ours / theirs:.3f} |"
-        )
+    print_table(rows + calls)
     print(f"\n{leaks}")
 
 

@@ -7,6 +7,7 @@ import sys
 import pytest
 from support import (
     BASELINE,
+    REPOSITORY,
     TESTS,
     build_site,
     copy_project,
@@ -14,6 +15,7 @@ from support import (
     need_tool,
     need_toolkit,
     run,
+    wheel_in,
 )
 
 from opwright.targets.dialects import STANDARD_VARIABLES
@@ -74,3 +76,10 @@ def paddle():
 @pytest.fixture(scope="session")
 def ml_dtypes():
     return need_module("ml_dtypes")
+
+
+@pytest.fixture(scope="session")
+def opwright_wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("opwright")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", folder, REPOSITORY)
+    return wheel_in(folder)

@@ -10,8 +10,10 @@ import textwrap
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from opwright import ArgumentError
 from opwright.build.toolkit import find_toolkit
 
 TESTS = Path(__file__).parent
@@ -49,6 +51,7 @@ void Double(ow::Context&, ow::In<T> x, ow::Out<T> out) {
 
 OW_KERNEL(double, Double);
 """
+DOUBLED = "import numpy, tiny; print(tiny.double(numpy.array([1., 2.])).tolist())"
 
 
 def missing(what):
@@ -148,3 +151,34 @@ def build_site(project, *words):
 def contents(wheel):
     with zipfile.ZipFile(wheel) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
+
+
+class Environment:
+    def __init__(self, folder, *requirements, base=sys.executable):
+        run(base, "-m", "venv", "--without-pip", folder)
+        self.folder, self.python = folder, folder / "bin/python"
+        self.pip("install", *requirements)
+
+    def pip(self, *words):
+        return run(sys.executable, "-m", "pip", "--python", self.python, *words, cwd=self.folder)
+
+    def run(self, *words, prefix=(), env=None, **options):
+        return run(
+            *prefix,
+            self.python,
+            *words,
+            cwd=self.folder,
+            env={"PYTHONPATH": None} | (env or {}),
+            **options,
+        )
+
+
+def floats(*shape):
+    return np.arange(np.prod(shape, dtype=int), dtype="float32").reshape(shape)
+
+
+def refused(call, *words):
+    with pytest.raises(ArgumentError) as caught:
+        call()
+    for word in words:
+        assert word in str(caught.value)

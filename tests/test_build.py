@@ -10,6 +10,7 @@ import pytest
 from support import (
     BASELINE,
     DECLARATION,
+    DOUBLED,
     KERNEL,
     build_site,
     cli,
@@ -25,8 +26,6 @@ from support import (
 )
 
 from opwright.build import builder
-
-DOUBLED = "import numpy, tiny; print(tiny.double(numpy.array([1., 2.])).tolist())"
 
 
 def compiled(output):
@@ -172,6 +171,15 @@ def test_a_mistake_in_a_kernel(tmp_path, old, new, words):
         ('extends = ["other"]', {}, "does not support"),
         ("", {"ops.yaml": None}, "no op is declared"),
         ("", {"ops.yaml": DECLARATION + "  infer: tiny.shapes:f"}, "src/tiny/shapes.py"),
+        (
+            "",
+            {
+                "ops.yaml": DECLARATION + "  infer: tiny.s:shpae",
+                "src/tiny/s.py": "def shape(x): ...",
+            },
+            "Did you mean 'shape'?",
+        ),
+        ('module = "json"', {}, "one of Python's own modules"),
         ("", {"kernels/portable/a.cc": ""}, "does not build kernels/portable/"),
         ("", {"kernels/cdua/a.cu": ""}, "Did you mean 'cuda'?"),
         ("", {"kernels/cpu/a.cu": ""}, "Move it into kernels/cuda/"),
@@ -330,6 +338,38 @@ def test_load_builds_for_this_machine_and_again_after_an_edit(tmp_path):
         print(opwright.load(".").double(numpy.ones(1)), first.double(numpy.ones(1)))
     """
     assert python(code, cwd=tiny_project(tmp_path)) == "True\n[5.] [2.]\n"
+
+
+def test_each_load_keeps_its_own_infer_function(tmp_path):
+    code = """
+        import pathlib, numpy, opwright
+        first = opwright.load(".")
+        pathlib.Path("src/tiny/shapes.py").write_text("def shape(x): return (x[0] + 1,)")
+        print(*(ops.double(numpy.ones(1)).shape for ops in (opwright.load("."), first)))
+    """
+    files = {
+        "ops.yaml": DECLARATION.replace("out: T[n]", "out: T[_]") + "  infer: tiny.shapes:shape",
+        "src/tiny/shapes.py": "def shape(x): return x",
+    }
+    assert python(code, cwd=tiny_project(tmp_path, files=files)) == "(2,) (1,)\n"
+
+
+def test_what_is_probably_a_mistake_gets_a_note(tmp_path):
+    files = {
+        "tiny/__init__.py": "",
+        "ops.yaml": DECLARATION + "  infer: elsewhere:shape",
+        "kernels/cpu/double.cc": KERNEL.replace("  for", "#pragma omp parallel for\n  for").replace(
+            "Double);", "Double, float);"
+        ),
+    }
+    output = cli("build", tiny_project(tmp_path, files=files))
+    for words in (
+        'packages = ["tiny"]',
+        "the package 'elsewhere'",
+        "ctx.parallel_for",
+        "T=float64 has no kernel",
+    ):
+        assert words in output
 
 
 def test_a_terminal_gets_a_progress_bar(tmp_path):

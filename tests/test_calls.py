@@ -7,22 +7,11 @@ import sys
 
 import numpy as np
 import pytest
-from support import python
+from support import floats, python, refused
 
 import opwright
 from opwright import ArgumentError, KernelError
 from opwright.schema.dtypes import DTYPES
-
-
-def floats(*shape):
-    return np.arange(np.prod(shape, dtype=int), dtype="float32").reshape(shape)
-
-
-def refused(call, *words):
-    with pytest.raises(ArgumentError) as caught:
-        call()
-    for word in words:
-        assert word in str(caught.value)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -10,8 +10,10 @@ from pathlib import Path
 import pytest
 from support import (
     BASELINE,
+    DOUBLED,
     REPOSITORY,
     TESTS,
+    Environment,
     cli,
     contents,
     copy_project,
@@ -32,27 +34,6 @@ WARNINGS = {
     "CXXFLAGS": "-Wall -Wextra -Werror",
     "NVCC_APPEND_FLAGS": "-Werror=all-warnings -Xcompiler=-Wall,-Wextra,-Werror",
 }
-DOUBLED = "import numpy, tiny; print(tiny.double(numpy.array([1., 2.])).tolist())"
-
-
-class Environment:
-    def __init__(self, folder, *requirements, base=sys.executable):
-        run(base, "-m", "venv", "--without-pip", folder)
-        self.folder, self.python = folder, folder / "bin/python"
-        self.pip("install", *requirements)
-
-    def pip(self, *words):
-        return run(sys.executable, "-m", "pip", "--python", self.python, *words, cwd=self.folder)
-
-    def run(self, *words, prefix=(), env=None, **options):
-        return run(
-            *prefix,
-            self.python,
-            *words,
-            cwd=self.folder,
-            env={"PYTHONPATH": None} | (env or {}),
-            **options,
-        )
 
 
 def other_python(version):
@@ -65,13 +46,6 @@ def other_python(version):
         ):
             return candidate
     return missing(f"Python {version}")
-
-
-@pytest.fixture(scope="module")
-def opwright_wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("opwright")
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", folder, REPOSITORY)
-    return wheel_in(folder)
 
 
 @pytest.fixture(scope="module")
@@ -121,19 +95,10 @@ def test_the_examples_kernels_use_each_levels_vectors(example_site):
         listing = run(
             "objdump", "-dC", "--no-show-raw-insn", example_site / f"llm_ops/lib-{target}.so"
         )
-        functions = [
-            text
-            for text in listing.split("\n\n")
-            if any("mulps" in line and register in line for line in text.splitlines())
-        ]
-        names = " ".join(text.partition("\n")[0] for text in functions)
-        for kernel in (
-            "RmsNorm<float>",
-            "LayerNorm<float>",
-            "SiluAndMul<float>",
-            "RotaryEmbedding<float>",
-        ):
-            assert kernel in names, target
+        packed = [line for line in listing.splitlines() if "mulps" in line and register in line]
+        wider = {"xmm": "ymm", "ymm": "zmm"}.get(register)
+        assert len(packed) > 50
+        assert wider is None or f"%{wider}" not in listing
 
 
 def test_the_example_passes_its_own_tests(example_site, torch, ml_dtypes):

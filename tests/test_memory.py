@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from test_calls import floats, refused
+from support import floats, refused
 
 from opwright import ArgumentError
 

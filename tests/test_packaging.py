@@ -208,6 +208,7 @@ def test_a_new_project_builds_and_passes_its_tests(tmp_path):
 def test_inspect_takes_a_wheel_or_a_module(wheel, tmp_path):
     from_wheel = json.loads(cli("inspect", wheel, "--json"))
     assert from_wheel["selected"] == {"double": BASELINE}
+    assert json.loads(cli("inspect", wheel.parent.parent, "--json")) == from_wheel
     for name in ("tiny_ops", "tiny_ops.ops", "tiny-ops"):
         assert (
             json.loads(cli("inspect", name, "--json", env={"PYTHONPATH": unpack(wheel, tmp_path)}))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from test_calls import refused
+from support import refused
 
 pytestmark = pytest.mark.filterwarnings("ignore:No ccache")
 

@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-from support import REPOSITORY, need_tool, run
-from test_calls import refused
+from support import REPOSITORY, need_tool, refused, run
 
 from opwright import GradientError
 from opwright.schema.dtypes import DTYPES

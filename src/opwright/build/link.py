@@ -29,7 +29,7 @@ class _Linker:
 
     def read(self, path: str) -> _Object:
         listing = subprocess.check_output(
-            [self.tools["nm"], "-gP", "--quiet", path], text=True, errors="replace"
+            [self.tools["nm"], "-gP", path], text=True, errors="replace"
         )
         kinds = {line.split()[0]: line.split()[1] for line in listing.splitlines()}
         undefined = {name for name, kind in kinds.items() if kind in "Uwv"}

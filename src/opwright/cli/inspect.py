@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps(_as_json(manifests, hardware, is_here), indent=2))
         return 0
     has_cuda = [one for one in manifests if any(library.toolkit for library in one.libraries)]
-    gpus, why_none = visible_gpus() if has_cuda and arguments.device is None else ([], "")
+    gpus, probe = visible_gpus() if has_cuda and arguments.device is None else ([], None)
     blocks = []
     for manifest in manifests:
         seen = gpus if manifest in has_cuda else []
@@ -48,8 +48,8 @@ def run(arguments: argparse.Namespace) -> int:
             _contents(manifest),
             *(_selection(manifest, devices, is_here) for devices in machines),
         ]
-    if why_none:
-        blocks.append(f"The CUDA targets cannot run here: {why_none}.")
+    if probe and probe.problem:
+        blocks.append(f"The CUDA targets cannot run here: {probe.problem}.")
     print(*blocks, sep="\n\n")
     return 0
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from opwright.errors import BuildError, fail_on, suggest
+from opwright.project.checks import infer_problems, module_problems, notes
 from opwright.project.extensions import Extension, read_extensions
-from opwright.project.python import clash, find_python
+from opwright.project.python import find_python
 from opwright.project.scan import Scanner
 from opwright.project.settings import Settings, is_module_name, read_settings
 from opwright.project.sources import Source, find_sources
@@ -36,7 +35,7 @@ class Project:
     sources: list[Source]
     python: dict[str, Path]
     extensions: list[Extension]
-    notes: list[str]  # what looks like a mistake, but may be meant
+    notes: list[str]
 
 
 def read_project(folder: Path) -> Project:
@@ -70,10 +69,10 @@ def read_project(folder: Path) -> Project:
     module = settings.module or (_default_module(name, python, table) if declares else "")
     generated = [(module, section.where("module"), "module = ")] * (declares and bool(module))
     generated += [(extension.module, extension.at, "") for extension in extensions]
-    problems += _module_problems(generated, python)
+    problems += module_problems(generated, python)
     scanner = Scanner(root, [*settings.flags.include_dirs, "kernels"], problems)
     sources = find_sources(root, scanner, ops, problems) if declares else []
-    problems += _infer_problems(ops, module, python)
+    problems += infer_problems(ops, module, python)
     fail_on(problems)
     version = str(table.data.get("version", ""))
     project = Project(
@@ -90,7 +89,7 @@ def read_project(folder: Path) -> Project:
         extensions,
         [],
     )
-    project.notes.extend(_notes(project, scanner))
+    project.notes.extend(notes(project, scanner))
     return project
 
 
@@ -113,81 +112,3 @@ def _default_module(name: str, python: dict[str, Path], table: Section) -> str:
             f"Python cannot import '{package}'. Set module = \"my_ops\" under [tool.opwright].",
         )
     return f"{package}.ops" if f"{package}/__init__.py" in python else package
-
-
-def _free_module(module: str, python: dict[str, Path]) -> str:
-    candidates = (f"{module}.ops", f"{module}_native", f"{module.replace('.', '_')}_native")
-    return next((name for name in candidates if not clash(name, python)), candidates[-1])
-
-
-def _module_problems(
-    generated: list[tuple[str, str, str]], python: dict[str, Path]
-) -> Iterator[str]:
-    """`generated` has each module, where it is named, and what goes before a name there."""
-    names = [module for module, _, _ in generated]
-    for index, (module, at, key) in enumerate(generated):
-        if taken := clash(module, python):
-            yield (
-                f"{at}: the generated module '{module}' would replace or hide the project's "
-                f'{taken}. Choose another, such as {key}"{_free_module(module, python)}".'
-            )
-        elif module in names[:index]:
-            yield (
-                f"{at}: '{module}' is where the declared ops go too. "
-                "Rename the extension, or set 'module'."
-            )
-        elif (top := module.partition(".")[0]) in sys.stdlib_module_names:
-            yield (
-                f"{at}: '{top}' is one of Python's own modules. "
-                f'Choose another name, such as {key}"{top}_ops".'
-            )
-
-
-def _own_packages(module: str, python: dict[str, Path]) -> set[str]:
-    return {module.partition(".")[0], *(re.split(r"[/.]", path)[0] for path in python)}
-
-
-def _infer_problems(ops: dict[str, Op], module: str, python: dict[str, Path]) -> Iterator[str]:
-    """An `infer` function in one of the project's own packages must be among the files shipped."""
-    for op in ops.values():
-        inside, _, function = (op.infer or "").partition(":")
-        if not op.infer or inside.partition(".")[0] not in _own_packages(module, python):
-            continue
-        path = inside.replace(".", "/")
-        file = python.get(f"{path}.py") or python.get(f"{path}/__init__.py")
-        text = file.read_text(errors="replace") if file else ""
-        words = set(re.findall(r"\w+", text))
-        if file is None:
-            yield (
-                f"{op.at}: {op.name}: 'infer' names {op.infer}, but the project ships no such "
-                f"module. Write it in src/{path}.py."
-            )
-        elif function not in words and "import *" not in text:
-            hint = suggest(function, re.findall(r"def (\w+)", text), "Write it there.")
-            yield (
-                f"{op.at}: {op.name}: 'infer' names {op.infer}, but {inside} has no '{function}'. "
-                f"{hint}"
-            )
-
-
-def _notes(project: Project, scanner: Scanner) -> Iterator[str]:
-    settings, own = project.settings, _own_packages(project.module, project.python)
-    for op in project.ops.values():
-        if op.infer and (package := re.split(r"[.:]", op.infer)[0]) not in own:
-            yield (
-                f"{op.at}: {op.name} needs the package '{package}' for 'infer', and this project "
-                "does not ship it"
-            )
-    modules = [project.module, *(extension.module for extension in project.extensions)]
-    for top in sorted({module.partition(".")[0] for module in modules if module}):
-        if settings.packages is None and (project.root / top / "__init__.py").is_file():
-            yield (
-                f"{top}/ is not in the wheel, since it is not under src/. "
-                f'To ship it, set packages = ["{top}"]'
-            )
-    for source in project.sources if "-fopenmp" not in settings.flags.cxx_flags else ():
-        if re.search(r"pragma\s+omp\s+parallel", scanner.code(source.path)):
-            yield (
-                f"{source.path}: '#pragma omp parallel' runs on one thread without -fopenmp. "
-                "Use ctx.parallel_for"
-            )

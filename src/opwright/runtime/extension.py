@@ -96,7 +96,10 @@ def _gpus(manifest: Manifest, linkage: Linkage, loader: Loader) -> tuple[list[Gp
             f"it was built against {linkage.name} for CUDA {linkage.cuda}, and a "
             "CPU build is installed",
         )
-    return visible_gpus()
+    gpus, probe = visible_gpus()
+    if probe.is_faulty:
+        logger().warning("%s cannot use a GPU: %s", manifest.module, probe.problem)
+    return gpus, probe.problem or ""
 
 
 def _check_names(manifest: Manifest, linkage: Linkage, loader: Loader) -> None:

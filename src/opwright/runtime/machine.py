@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 
@@ -10,6 +11,7 @@ from opwright import _native
 from opwright.errors import UnavailableError
 from opwright.frameworks.adapter import CPU, CUDA, Device, device_name
 from opwright.targets.cpu import this_cpu
+from opwright.targets.driver import Probe, probe_apart, probe_here
 from opwright.targets.limits import usable_cores
 from opwright.targets.names import Target, TargetError, parse_target
 from opwright.targets.rules import Cpu, Gpu, Hardware
@@ -27,8 +29,6 @@ def hardware_of(device: Device) -> Hardware:
     name = device_name(device)
     if device[0] != CUDA:
         raise UnavailableError(f"this version runs on CPU and CUDA tensors, got {name}. Move them.")
-    from opwright.targets.driver import probe_here
-
     probe = probe_here()
     if not 0 <= device[1] < len(probe.gpus):
         reason = probe.problem or f"the CUDA driver sees only {len(probe.gpus)} GPU(s)"
@@ -51,13 +51,15 @@ def _parse_forced(text: str, origin: str) -> dict[str, Target]:
     return forced
 
 
-def visible_gpus() -> tuple[list[Gpu], str]:
-    """The GPUs, and why there is none if so. CUDA is not started here, so forks still work."""
-    from opwright.targets.driver import probe_apart
+def visible_gpus() -> tuple[list[Gpu], Probe]:
+    """CUDA is not started in this process, so its forks can still use it."""
+    probe = _probe(os.environ.get("CUDA_VISIBLE_DEVICES"))
+    return [Gpu(arch, probe.driver, index) for index, (arch, _) in enumerate(probe.gpus)], probe
 
-    probe = probe_apart()
-    gpus = [Gpu(arch, probe.driver, ordinal) for ordinal, (arch, _) in enumerate(probe.gpus)]
-    return gpus, probe.problem or ""
+
+@functools.cache
+def _probe(_visible: str | None) -> Probe:
+    return probe_apart()
 
 
 def forced_targets() -> dict[str, tuple[Target, str]]:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 _MAJOR, _MINOR = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
 _TIMEOUT_S = 60
+_NO_DRIVER = "there is no CUDA driver"
 _REASONS = {
     3: "CUDA cannot start in a process forked after it was used: use the 'spawn' start method",
     34: "libcuda.so.1 is the toolkit's stub, not a driver: take its folder off LD_LIBRARY_PATH",
@@ -28,6 +29,11 @@ class Probe(NamedTuple):
     gpus: list[tuple[int, str]]  # capability and name, by ordinal
     problem: str | None  # why there are none
 
+    @property
+    def is_faulty(self) -> bool:
+        """Whether there may be GPUs that cannot be reached, as opposed to none."""
+        return self.problem is not None and not self.problem.startswith((_NO_DRIVER, _REASONS[100]))
+
 
 class _Refused(Exception):
     pass
@@ -37,7 +43,7 @@ def probe_here() -> Probe:
     try:
         library = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
-        return Probe((0, 0), [], f"there is no CUDA driver ({error})")
+        return Probe((0, 0), [], f"{_NO_DRIVER} ({error})")
 
     def check(name: str, *args: object) -> None:
         if status := getattr(library, name)(*args):

@@ -15,6 +15,8 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from opwright.errors import BuildError
+from opwright.files import write_if_changed
 from opwright.frameworks.loading import loader_for, open_library
 
 
@@ -39,6 +41,10 @@ def _list(job: dict[str, Any], library: dict[str, Any]) -> dict[str, Any]:
     registered, module = open_library(
         loader, library["path"], job["module"], library["init"], library["absent"]
     )
+    if taken := sorted(registered & before):
+        raise BuildError(
+            f"it registers {', '.join(taken)}, which {job['framework']} already has. Rename it."
+        )
     members = (
         {name: value for name, value in vars(module).items() if not name.startswith("__")}
         if module
@@ -46,7 +52,6 @@ def _list(job: dict[str, Any], library: dict[str, Any]) -> dict[str, Any]:
     )
     return {
         "ops": {name: loader.describe(name) for name in sorted(registered)},
-        "taken": sorted(registered & before),
         "namespaces": loader.claimed(registered),
         "functions": {
             n: _parameters(v) for n, v in members.items() if callable(v) and not isinstance(v, type)
@@ -78,7 +83,7 @@ def main(job_file: str) -> None:
             if status
             else json.loads(answer.read_text())
         )
-    Path(job["answer"]).write_text(json.dumps(outcomes))
+    write_if_changed(Path(job["answer"]), json.dumps(outcomes))
     os._exit(0)  # a framework takes long to tear down
 
 

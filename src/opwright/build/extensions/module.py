@@ -3,41 +3,31 @@
 from __future__ import annotations
 
 import collections
-import json
-import re
-import signal
 import sys
-from typing import Any
 
 from opwright.build.binary import read_binary
-from opwright.build.compiler import ask
-from opwright.build.extensions import listing, origins, symbols
+from opwright.build.extensions import origins, symbols
 from opwright.build.extensions.framework import find_framework
+from opwright.build.extensions.inventory import Inventory, take_inventories
 from opwright.build.extensions.plan import Planned, plan_libraries
 from opwright.build.extensions.units import Sources
 from opwright.build.libraries import Module, describe_library, make_manifest
 from opwright.build.report import Reporter
-from opwright.build.workspace import Workspace, digest
+from opwright.build.workspace import Workspace
 from opwright.codegen.extension import module_text, stub_text
 from opwright.errors import BuildError, fail_on
-from opwright.manifest import Declared, Export, Kernel, Library, Linkage
+from opwright.manifest import Declared, Kernel, Library, Linkage
 from opwright.project.extensions import Extension
 from opwright.project.project import Project
-from opwright.targets.names import Group, Target, baseline, group_name
-
-_Listing = dict[str, Any]  # what listing.py found in one library
+from opwright.targets.names import Group, Target, baseline
 
 
 class ExtensionPart:
     def __init__(
         self, extension: Extension, project: Project, space: Workspace, reporter: Reporter
     ) -> None:
-        self.extension, self.project, self.space, self.reporter = (
-            extension,
-            project,
-            space,
-            reporter,
-        )
+        self.extension, self.project = extension, project
+        self.space, self.reporter = space, reporter
         self.devices = set(extension.devices)
         self.minimums = {when.minimum for when in extension.whens if when.minimum}
         self.sources = Sources(extension, space, reporter)
@@ -77,217 +67,79 @@ class ExtensionPart:
     def finish(self) -> Module | None:
         if not self.planned:
             return None
-        extension, space = self.extension, self.space
-        binaries = [read_binary(library.path) for library in self.planned]
-        folders = [
-            f for library in self.planned for f in self.sources.flags(library.group).library_dirs
-        ]
-        environment = symbols.search_path(self.framework, folders, space)
-        absent = [
-            symbols.absent_symbols(
-                one.path,
-                self._subject(one),
-                one.group[0].device,
-                self.framework,
-                environment,
-                space,
-            )
-            for one in self.planned
-        ]
-        extra = []
-        if any(absent):
-            extra = [
-                symbols.link_absent(
-                    extension.module,
-                    list({s for each in absent for s in each}),
-                    self.framework,
-                    space,
-                )
-            ]
-        inits = [self._init(library) for library in self.planned]
-        jobs = [
-            {
-                "path": str(one.path),
-                "init": init,
-                "absent": str(extra[0]) if lacks else None,
-                "crc32": binary.crc32,
-            }
-            for one, init, lacks, binary in zip(self.planned, inits, absent, binaries, strict=True)
-        ]
-        listings = self._listings(jobs, environment)
-        libraries = []
-        places: dict[str, str] = {}
-        stubs: dict[str, list[str] | None] = {}
-        for one, binary, found, init, lacks in zip(
-            self.planned, binaries, listings, inits, absent, strict=True
-        ):
-            exports = _exports(found)
-            if not exports and not found["ops"]:
-                macros = "PD_BUILD_OP" if extension.framework == "paddle" else "TORCH_LIBRARY"
-                raise BuildError(
-                    f"{extension.at}: {self._subject(one)} registers no op. "
-                    f"Add the source with its {macros} or PYBIND11_MODULE, or set 'devices'."
-                )
-            kernels = self._kernels(one, exports)
-            linkage = self._linkage(one, found, exports, init, bool(lacks))
-            compiled = {t for unit in one.objects if unit.language == "cuda" for t in unit.members}
-            libraries.append(
-                describe_library(self.project, one.group, binary, compiled, kernels, space, linkage)
-            )
-            places |= {kernel.op: kernel.source for kernel in kernels}
-            stubs |= {name: _parameters(name, export, found) for name, export in exports.items()}
+        module = self.extension.module
+        inventories = take_inventories(self.planned, self.sources, self.framework)
+        libraries = [self._library(inventory) for inventory in inventories]
         self._note_gaps(libraries)
-        ops = {
-            name: Declared(at.rpartition(":")[0], int(at.rpartition(":")[2]), {})
-            for name, at in sorted(places.items())
+        places = {k.op: k.source.rpartition(":") for one in libraries for k in one.kernels}
+        ops = {name: Declared(at[0], int(at[2]), {}) for name, at in sorted(places.items())}
+        stubs = {
+            name: one.parameters(name, export)
+            for one in inventories
+            for name, export in one.exports().items()
         }
-        manifest = make_manifest(self.project, extension.module, ops, libraries)
-        return Module(
-            manifest,
-            module_text(extension.module),
-            stub_text(stubs),
-            binaries + [read_binary(path) for path in extra],
-        )
+        binaries = [one.binary for one in inventories]
+        binaries += map(read_binary, {one.absent for one in inventories if one.absent})
+        manifest = make_manifest(self.project, module, ops, libraries)
+        return Module(manifest, module_text(module), stub_text(stubs), binaries)
 
-    def _subject(self, library: Planned) -> str:
-        return f"{self.extension.module} for {group_name(library.group)}"
-
-    def _init(self, library: Planned) -> str | None:
-        """The name of the Python module inside the library, if there is one."""
-        defined = symbols.dynamic_symbols(library.path, self.space, defined=True)
-        names = [
-            symbol.removeprefix("PyInit_") for symbol in defined if symbol.startswith("PyInit_")
-        ]
-        if len(names) > 1 and self.extension.name not in names:
+    def _library(self, found: Inventory) -> Library:
+        library, exports = found.library, found.exports()
+        if not exports and not found.ops:
+            macro = "PD_BUILD_OP" if self.framework.name == "paddle" else "TORCH_LIBRARY"
             raise BuildError(
-                f"{self.extension.at}: {self._subject(library)} holds the modules "
-                f"{' and '.join(names)}. Set 'name' to one."
+                f"{self.extension.at}: {library.subject} registers no op. "
+                f"Add the source with its {macro} or PYBIND11_MODULE, or set 'devices'."
             )
-        return self.extension.name if self.extension.name in names else next(iter(names), None)
-
-    def _listings(self, jobs: list[dict[str, Any]], environment: dict[str, str]) -> list[_Listing]:
-        extension = self.extension
-        job = {"framework": extension.framework, "module": extension.module, "libraries": jobs}
-        name = f"libraries/{extension.module}/listing"
-        answer = (
-            self.space.root
-            / f"{self.space.folder}/{name}-{digest(repr((job, self.framework.version)))}.json"
-        )
-        if not answer.is_file():
-            self.reporter.say(f"list the ops of {extension.module}")
-            written = self.space.write(f"{name}.json", json.dumps(job | {"answer": str(answer)}))
-            ask(
-                [sys.executable, "-P", "-m", listing.__name__, str(self.space.root / written)],
-                environment,
-            )
-        found: list[_Listing] = json.loads(answer.read_text())
-        for index, (library, outcome) in enumerate(zip(self.planned, found, strict=True)):
-            if outcome.get("status") == -signal.SIGILL:  # built for a newer CPU than this one
-                found[index] = next(
-                    (
-                        f
-                        for other, f in zip(self.planned, found, strict=True)
-                        if "status" not in f and self._alike(other, library)
-                    ),
-                    outcome,
-                )
-            if "status" in found[index] or found[index]["taken"]:
-                answer.unlink()
-                raise BuildError(self._load_failure(library, found[index]))
-        return found
-
-    def _alike(self, one: Planned, other: Planned) -> bool:
-        return one.group[0].device == other.group[0].device and self.sources.holding(
-            one.group[0]
-        ) == self.sources.holding(other.group[0])
-
-    def _load_failure(self, library: Planned, outcome: _Listing) -> str:
-        subject = self._subject(library)
-        if outcome.get("taken"):
-            return (
-                f"{subject} registers {', '.join(outcome['taken'])}, which {self.framework.name} "
-                "already has. Rename it."
-            )
-        if outcome["status"] == -signal.SIGILL:
-            return (
-                f"{subject} cannot be loaded on this CPU, so its ops cannot be listed. "
-                f"Build on a CPU that has {library.group[0]}."
-            )
-        places = collections.defaultdict(list)
-        for mention in origins.mentions(library, self.sources):
-            if mention.is_paddle_op:
-                places[mention.name].append(mention.at)
-        twice = [
-            f"{at[1]}: the op '{name}' of {subject} is registered twice: also at {at[0]}. "
-            "Rename one, or gate them with 'when'."
-            for name, at in places.items()
-            if len(at) > 1
-        ]
-        said = re.split(r"\nException raised from|\n-+\nC\+\+ Traceback", outcome["said"].strip())[
-            0
-        ]
-        hint = (
-            "An op or namespace is registered twice: remove one."
-            if re.search("multiple times|Only a single", said)
-            else "Fix that, and build again."
-        )
-        return "\n".join(twice) or (
-            f"{subject} failed as it was loaded (status "
-            f"{outcome['status']}):\n{said[-3000:]}\n{hint}"
-        )
-
-    def _kernels(self, library: Planned, exports: dict[str, Export]) -> list[Kernel]:
         mentions = list(origins.mentions(library, self.sources))
         kernels = []
         for name in exports:
             own = [mention for mention in mentions if mention.name == name]
+            targets = [t for t in library.group if all(t in mention.targets for mention in own)]
             at = own[0].at if own else self.extension.at
-            kernels += [
-                Kernel(name, t.name, [0], at, -1, "")
-                for t in library.group
-                if all(t in m.targets for m in own)
-            ]
-        return kernels
+            kernels += [Kernel(name, target.name, [0], at, -1, "") for target in targets]
+        compiled = {t for unit in library.objects if unit.language == "cuda" for t in unit.members}
+        return describe_library(
+            self.project,
+            library.group,
+            found.binary,
+            compiled,
+            kernels,
+            self.space,
+            self._linkage(found),
+        )
 
-    def _linkage(
-        self,
-        library: Planned,
-        found: _Listing,
-        exports: dict[str, Export],
-        init: str | None,
-        lacks: bool,
-    ) -> Linkage:
+    def _linkage(self, found: Inventory) -> Linkage:
         extension, framework = self.extension, self.framework
-        needed = symbols.dynamic_symbols(library.path, self.space, defined=False)
-        if extension.stable:
-            unstable = symbols.demangled(
-                [s for s in needed if symbols.is_frameworks_cxx(s)][:3], self.space
-            )
-            fail_on(
-                f"{extension.at}: {extension.module} uses {name}, which is outside torch's stable "
-                "ABI. Set stable-abi = false."
-                for name in unstable
-            )
-        python = (
-            f"cp{sys.version_info[0]}{sys.version_info[1]}"
-            if init or any(map(symbols.is_pythons, needed))
-            else None
+        needed = symbols.dynamic_symbols(found.library.path, self.space, defined=False)
+        unstable = [s for s in needed if extension.stable and symbols.is_frameworks_cxx(s)]
+        fail_on(
+            f"{extension.at}: {extension.module} uses {name}, which is outside torch's stable "
+            "ABI. Set stable-abi = false."
+            for name in symbols.demangled(unstable[:3], self.space)
         )
-        limited = any(
-            "Py_LIMITED_API" in flag for flag in extension.flags.defines + extension.flags.cxx_flags
-        )
+        python = None
+        if found.init or any(map(symbols.is_pythons, needed)):
+            limited = "Py_LIMITED_API" in " ".join(
+                extension.flags.defines + extension.flags.cxx_flags
+            )
+            python = (
+                "abi3"
+                if limited and not found.functions
+                else f"cp{sys.version_info[0]}{sys.version_info[1]}"
+            )
         return Linkage(
             name=framework.name,
             version=framework.oldest(extension) if extension.stable else framework.version,
             stable=extension.stable,
             cxx11_abi=framework.cxx11_abi,
             cuda=framework.cuda,
-            python="abi3" if python and limited and not found["functions"] else python,
-            init=init,
-            absent=symbols.ABSENT if lacks else None,
-            registers=list(found["ops"]),
-            namespaces=found["namespaces"],
-            exports=exports,
+            python=python,
+            init=found.init,
+            absent=found.absent.name if found.absent else None,
+            registers=list(found.ops),
+            namespaces=found.namespaces,
+            exports=found.exports(),
         )
 
     def _note_gaps(self, libraries: list[Library]) -> None:
@@ -302,25 +154,3 @@ class ExtensionPart:
                     f"{self.extension.module} lacks "
                     f"{', '.join(ops[:8])}{', ...' * (len(ops) > 8)} for {names}"
                 )
-
-
-def _exports(found: _Listing) -> dict[str, Export]:
-    """A pybind11 function and the op of its name, with or without `static_op_`, are one."""
-    ops: dict[str, str] = {}
-    for registered in sorted(found["ops"], key=lambda name: not name.startswith("static_op_")):
-        if found["ops"][registered] is not None:
-            name = registered.rpartition("::")[2].removeprefix("static_op_")
-            if name in ops:
-                ops[ops[name].replace("::", "_")] = ops[name]
-                name = name if "::" not in registered else registered.replace("::", "_")
-            ops[name] = registered
-    members = [*found["functions"], *found["values"]]
-    return {name: Export(name in members, ops.get(name)) for name in sorted({*members, *ops})}
-
-
-def _parameters(name: str, export: Export, found: _Listing) -> list[str] | None:
-    """For the stubs. None is for something that is no function."""
-    if name in found["values"]:
-        return None
-    listed = found["functions"][name] if export.member else found["ops"][export.op]
-    return ["*args", "**kwargs"] if listed is None else list(listed)

@@ -68,6 +68,6 @@ def _restricted_words(library: Planned, sources: Sources) -> dict[str, set[Targe
             having.setdefault(re.split(r"[=(]", define)[0], set()).add(target)
     for unit, path in library.objects.items():
         listing = ask([space.binutils["nm"], "-C", "--defined-only", str(space.root / path)])
-        for name in re.findall(r"^\w+ [Tt] (?:\w+::)*(\w+)(?:\(|\[|$)", listing, re.MULTILINE):
+        for name in re.findall(r"^\w+ T (?:\w+::)*(\w+)(?:\(|\[|$)", listing, re.MULTILINE):
             having.setdefault(name, set()).update(unit.members)
     return {word: targets for word, targets in having.items() if len(targets) < len(library.group)}

@@ -27,7 +27,9 @@ _LEAST_TO_PRECOMPILE = 3
 @dataclass(frozen=True)
 class Planned:
     group: Group
+    subject: str  # for messages
     path: Path
+    library_dirs: tuple[str, ...]
     objects: dict[Unit, str]
 
 
@@ -98,16 +100,17 @@ def plan_libraries(sources: Sources, framework: Framework, groups: list[Group]) 
                 precompiled=precompiled,
             )
         flags = own + needed[group[0].device]
+        subject = f"{extension.module} for {group_name(group)}"
         path = space.link(
             f"{extension.module}/{library_name(group)}",
-            f"link {extension.module} for {group_name(group)}",
+            f"link {subject}",
             [*commands.link_command(space, flags), "-Wl,--exclude-libs,libcudart_static.a"],
             commands.link_libraries(space, flags, group[0].device),
             [],
             list(objects.values()),
             commands.linked_files(space, own),
         )
-        planned.append(Planned(group, path, objects))
+        planned.append(Planned(group, subject, path, flags.library_dirs, objects))
     return planned
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from opwright.build.compiler import ask
 from opwright.build.extensions.framework import Framework
+from opwright.build.extensions.plan import Planned
 from opwright.build.workspace import Workspace
 from opwright.errors import BuildError
 
@@ -26,16 +27,13 @@ extern "C" void opwright_absent() {{
 """
 
 
-def search_path(framework: Framework, folders: Sequence[str], space: Workspace) -> dict[str, str]:
+def search_path(folders: Sequence[str], space: Workspace) -> dict[str, str]:
     """The environment in which a library finds what it was linked with, even with no GPU driver."""
     toolkit = space.find_toolkit()
     cuda = list(toolkit.library_dirs) if toolkit else []
     for stub in (stub for folder in cuda for stub in Path(folder).glob("stubs/*.so")):
         space.link_to(f"stubs/{stub.name}.1", stub)
-    paths = [
-        *framework.library_dirs,
-        *(space.root / f for f in (*folders, *cuda, f"{space.folder}/stubs")),
-    ]
+    paths = [space.root / folder for folder in (*folders, *cuda, f"{space.folder}/stubs")]
     return {
         "LD_LIBRARY_PATH": os.pathsep.join(
             filter(None, [*map(str, paths), os.environ.get("LD_LIBRARY_PATH")])
@@ -68,14 +66,10 @@ def demangled(symbols: Sequence[str], space: Workspace) -> list[str]:
 
 
 def absent_symbols(
-    library: Path,
-    subject: str,
-    device: str,
-    framework: Framework,
-    environment: dict[str, str],
-    space: Workspace,
+    planned: Planned, framework: Framework, environment: dict[str, str], space: Workspace
 ) -> list[str]:
     """The symbols that only the framework's CUDA build has. Other unresolved ones are errors."""
+    library, device = planned.path, planned.group[0].device
     report = ask(["ldd", "-r", str(library)], environment)
     unresolved = re.findall(
         rf"^undefined symbol: ([^\s,]+).*\t\({re.escape(str(library))}\)$", report, re.MULTILINE
@@ -90,15 +84,14 @@ def absent_symbols(
             * (device == "cpu")
         )
         raise BuildError(
-            f"{subject} uses what is never defined:{lines}\nAdd the source that defines it, or "
+            f"{planned.subject} uses what is never defined:{lines}\nAdd the "
+            "source that defines it, or "
             f"its library to 'libraries'.{only_cuda}"
         )
     return absent
 
 
-def link_absent(
-    module: str, symbols: Sequence[str], framework: Framework, space: Workspace
-) -> Path:
+def link_absent(module: str, symbols: set[str], framework: Framework, space: Workspace) -> Path:
     """A library that defines `symbols` as a function that throws.
 
     Under a CPU build of the framework it is loaded first, so that a CUDA library still loads, its

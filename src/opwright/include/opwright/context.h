@@ -46,7 +46,6 @@ struct Loop {
 class Context {
  public:
   explicit Context(OwCall* call) : call_(call) {}
-  Context(const Context&) = delete;
 
   // Calls fn(begin, end) on disjoint ranges that cover [0, n). Work is split only into ranges of at
   // least `grain`. The first exception that fn throws is thrown again here, once all have ended.

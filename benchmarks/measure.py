@@ -1,0 +1,51 @@
+"""Timing builds and calls, for the benchmarks that compare opwright with its peers."""
+
+import resource
+import shlex
+import subprocess
+import sys
+import timeit
+import zipfile
+
+# Where apache-tvm-ffi is installed, importing Paddle imports torch too. That is no cost of
+# Paddle's.
+WITHOUT_TVM_FFI = "import sys, runpy; sys.modules['tvm_ffi'] = None; "
+
+
+def cpu_seconds(folder, *command):
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{shlex.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def build_opwright(folder, *words):
+    seconds = cpu_seconds(folder, sys.executable, "-m", "opwright", "build", *words)
+    zipfile.ZipFile(next(folder.glob("dist/*.whl"))).extractall(folder / "site")
+    return seconds
+
+
+def build_with_setup_py(folder):
+    script = WITHOUT_TVM_FFI + "sys.argv[0] = 'setup.py'; runpy.run_path('setup.py')"
+    return cpu_seconds(folder, sys.executable, "-c", script, "build")
+
+
+def nanoseconds(x, *functions):
+    """The best of 40 short rounds each, taken in turn so that all meet the same noise."""
+    for function in functions:
+        assert float(function(x, 2.0)[0]) == 2.0
+    timers = [timeit.Timer("f(x, 2.0)", globals={"f": f, "x": x}) for f in functions]
+    rounds = [[timer.timeit(10_000) * 1e5 for timer in timers] for _ in range(40)]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def print_table(rows):
+    print("| Measure | opwright | Peer | Peer's | Ratio |\n|---|---|---|---|---|")
+    for measure, ours, peer, theirs in rows:
+        digits = 0 if ours > 100 else 2
+        print(
+            f"| {measure} | {ours:.{digits}f} | {peer} | {theirs:.{digits}f} | "
+            f"{ours / theirs:.3f} |"
+        )

@@ -1,0 +1,269 @@
+"""Extension tables: `when`, generators, groups, `--into`, and mistakes.
+
+Most of these use torch's stable ABI, whose headers compile in a second or two.
+"""
+
+import json
+
+import pytest
+from support import (
+    BASELINE,
+    DOUBLED,
+    PYPROJECT,
+    Environment,
+    build_site,
+    cli,
+    contents,
+    need_toolkit,
+    on_x86,
+    python,
+    tiny_project,
+    unpack,
+    wheel_in,
+    write,
+)
+
+from opwright.build.extensions.units import Unit
+from opwright.project.scan import Scanner
+
+TABLE = '\n[tool.opwright.extensions."pkg.ext"]\nframework = "torch"\nsources = ["csrc/**/*"]\n'
+WHEN = '\n[[tool.opwright.extensions."pkg.ext".when]]\n'
+
+
+def torch_op(name, body="return 1;", macro="STABLE_TORCH_LIBRARY_FRAGMENT"):
+    return f"""\
+#include <torch/csrc/stable/library.h>
+static int64_t Run_{name}(int64_t) {{ {body} }}
+{macro}(space, m) {{ m.def("{name}(int x) -> int"); }}
+STABLE_TORCH_LIBRARY_IMPL(space, CompositeExplicitAutograd, m) {{
+  m.impl("{name}", TORCH_BOX(&Run_{name}));
+}}
+"""
+
+
+def paddle_op(name):
+    return f"""\
+#include "paddle/phi/api/ext/op_meta_info.h"
+static std::vector<paddle::Tensor> Same(const paddle::Tensor& x) {{ return {{x}}; }}
+PD_BUILD_OP({name}).Inputs({{"X"}}).Outputs({{"Out"}}).SetKernelFn(PD_KERNEL(Same));
+"""
+
+
+def project_with(folder, tables=TABLE, files=None, targets=f'"{BASELINE}"'):
+    usual = {
+        "pyproject.toml": f"{PYPROJECT}targets = [{targets}]\n{tables}",
+        "csrc/one.cpp": torch_op("one"),
+    }
+    return write(folder, usual | (files or {}))
+
+
+GENERATOR = """\
+import os, pathlib
+pathlib.Path("csrc/number.h").write_text(f"#define NUMBER {os.environ['OPWRIGHT_TARGET'][3:5]}")
+pathlib.Path("csrc/ada/made.cpp").write_text(pathlib.Path("made.in").read_text())
+"""
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory, torch):
+    """Declared ops and an extension in one wheel, with a group, a generator and three `when`s."""
+    need_toolkit()
+    tables = (
+        TABLE
+        + WHEN
+        + (
+            'target = 8.9\nbelow = "sm_90"\ngenerate = [["python", "make.py"]]\nsources = '
+            '["csrc/ada/*.cpp"]\n'
+        )
+        + WHEN
+        + 'target = "sm_90a"\nsources = ["csrc/hopper/*"]\ndefines = ["HOPPER"]\n'
+        + WHEN
+        + 'cuda = ">=99"\nsources = ["csrc/future.cpp"]\n'
+    )
+    files = {
+        "make.py": GENERATOR,
+        "made.in": torch_op("made"),
+        "csrc/number.h": "#define NUMBER 1\n",
+        "csrc/one.cpp": '#include "number.h"\n' + torch_op("one", "return NUMBER;"),
+        "csrc/guarded.cpp": f"#ifdef HOPPER\n{torch_op('guarded')}#endif\n",
+        "csrc/kernel.cu": "__global__ void Nothing() {}\n",
+        "csrc/ada/README": "",
+        "csrc/hopper/op.cpp": torch_op("hopper"),
+        "csrc/hopper/fence.cu": (
+            '__global__ void Fence() { asm volatile("wgmma.fence.sync.aligned;"); }\n'
+        ),
+        "csrc/future.cpp": "#error not for this toolkit\n",
+    }
+    settings = 'targets = ["x86-64", "sm_89", ["sm_80", "sm_90a"]]\n' + tables
+    return build_site(tiny_project(tmp_path_factory.mktemp("mixed"), settings, files))
+
+
+@on_x86
+def test_both_kinds_share_a_wheel_and_the_stable_abi_ties_it_to_no_python(mixed):
+    assert "-py3-none-" in wheel_in(mixed.parent / "dist").name
+    assert "Requires-Dist: torch>=2.13\n" in next(mixed.glob("*.dist-info/METADATA")).read_text()
+    assert python(f"{DOUBLED}; from pkg.ext import *; print(one(0))", mixed) == "[2.0, 4.0]\n1\n"
+
+
+@on_x86
+@pytest.mark.parametrize(
+    ("gpus", "expected"),
+    [("89", "['made', 'one'] 89"), ("80", "['one'] 1"), ("90", "['guarded', 'hopper', 'one'] 1")],
+)
+def test_each_target_has_the_ops_of_its_whens(mixed, driver, gpus, expected):
+    code = "from pkg import ext; print(ext.__all__, ext.one(0))"
+    assert python(code, mixed, env=driver(gpus)).strip() == expected
+
+
+@on_x86
+def test_in_a_group_an_op_is_refused_on_the_members_that_lack_it(mixed, driver):
+    code = """
+        import opwright
+        from opwright.frameworks.torch_loader import LOADER
+        from pkg import ext
+        LOADER.gpu_of = lambda ordinal: ordinal  # each argument stands in for a tensor on that GPU
+        print(opwright.explain(ext.one).target, ext.one(0), ext.hopper(1))
+        ext.hopper(0)
+    """
+    output = python(code, mixed, env=driver("80,90"), status=1).splitlines()
+    assert "sm_80+sm_90a 1 1" in output
+    assert any(
+        "pkg.ext.hopper has no code for cuda:0 (sm_80). The targets that have it: sm_90a." in line
+        for line in output
+    )
+
+
+@on_x86
+def test_generators_leave_the_project_alone_and_run_again_only_after_a_change(mixed):
+    project = mixed.parent
+    assert (project / "csrc/number.h").read_text() == "#define NUMBER 1\n"
+    assert not (project / "csrc/ada/made.cpp").exists()
+    assert "] compile" not in cli("build", project)
+    again = cli("build", project)
+    assert "generate for" not in again
+    assert "list the ops" not in again
+    assert "holds for no target" in again
+    libraries = json.loads(cli("inspect", project, "--json"))["libraries"]
+    assert [one["images"] for one in libraries] == [[], ["sm_89"], ["sm_80", "sm_90a"], []]
+
+
+@pytest.mark.parametrize(
+    ("tables", "files", "words"),
+    [
+        (
+            TABLE.replace("csrc/**/*", "src/*.cpp"),
+            {},
+            "pyproject.toml:14: 'sources' has 'src/*.cpp', which matches no",
+        ),
+        (TABLE.replace('"torch"', '"troch"'), {}, "Did you mean 'torch'?"),
+        (TABLE.replace('"pkg.ext"', "pkg.ext"), {}, 'extensions."pkg.ext"]'),
+        (TABLE + "define = []", {}, "Did you mean 'defines'?"),
+        (TABLE + 'cxx-flags = ["-mavx2"]', {}, 'target = "x86-64-v3"'),
+        (TABLE, {"src/pkg/ext.py": ""}, "would replace or hide the project's pkg/ext.py"),
+        (TABLE + WHEN + 'target = "sm_90"\nbelow = "sm_80"', {}, "can never hold"),
+        (TABLE + WHEN + 'cuda = "12.9"', {}, '">=12.9"'),
+        (TABLE + WHEN + 'generate = ["python make.py"]', {}, "a list of commands"),
+        (TABLE + WHEN + 'generate = [["no-such-tool"]]', {}, "cannot be run"),
+        (
+            TABLE + WHEN + 'generate = [["python", "make.py"]]',
+            {"make.py": "raise SystemExit('out of ink')"},
+            "out of ink",
+        ),
+        (
+            TABLE + WHEN + 'generate = [["true"]]\nsources = ["made/*.cc"]',
+            {},
+            "'made/*.cc', which matches no",
+        ),
+        (TABLE, {"csrc/one.cpp": "int nothing;"}, "registers no op"),
+        (
+            TABLE,
+            {"csrc/one.cpp": "int Helper(); int value = Helper();"},
+            "never defined:\n  Helper()",
+        ),
+        (TABLE, {"csrc/again.cpp": torch_op("one")}, "registered twice"),
+        (
+            TABLE + TABLE.replace("pkg.ext", "pkg.other"),
+            {},
+            "'space::one' is registered twice, by pkg.ext and by pkg.other",
+        ),
+        (
+            TABLE.replace("torch", "paddle"),
+            {"csrc/one.cpp": paddle_op("mine"), "csrc/two.cpp": paddle_op("mine")},
+            "csrc/two.cpp:3: the op 'mine'",
+        ),
+        (
+            TABLE.replace("torch", "paddle"),
+            {"csrc/one.cpp": paddle_op("relu")},
+            "relu, which paddle already has",
+        ),
+    ],
+    ids=lambda value: ascii(value)[-30:],
+)
+def test_a_mistake(tmp_path, torch, paddle, tables, files, words):
+    assert words in cli("build", project_with(tmp_path, tables, files), status=1)
+    assert not (tmp_path / "dist").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "header"),
+    [
+        ("// a comment\n#include <vector>\n#include <torch/extension.h>\n", "torch/extension.h"),
+        ('#include "guarded.h"\n', "paddle/extension.h"),
+        ("#define FIRST\n#include <torch/extension.h>\n", None),
+        ("#ifdef A\n#include <torch/extension.h>\n#endif\n", None),
+        ('#include "code.h"\n#include <torch/extension.h>\n', None),
+        ("#include <Eigen/Core>\n#include <torch/extension.h>\n", None),
+    ],
+)
+def test_a_header_is_precompiled_only_where_that_changes_nothing(tmp_path, text, header):
+    guarded = '#ifndef G\n#define G\n#include "paddle/extension.h"\n#endif\n'
+    write(tmp_path, {"a.cc": text, "guarded.h": guarded, "code.h": "int x;\n"})
+    assert Unit("a.cc", ".", (), Scanner(tmp_path, [], [])).leading_header() == header
+
+
+@pytest.fixture(scope="module")
+def bare(tmp_path_factory, opwright_wheel):
+    return Environment(tmp_path_factory.mktemp("bare"), opwright_wheel)
+
+
+def test_a_framework_that_is_missing_from_the_build_environment(tmp_path, bare):
+    output = bare.run("-m", "opwright", "build", project_with(tmp_path), status=1)
+    assert "pkg.ext is built against torch, which is not in the build environment" in output
+    assert "--no-build-isolation" in output
+
+
+SETUPTOOLS = """\
+[build-system]
+requires = ["setuptools"]
+build-backend = "setuptools.build_meta"
+
+[project]
+name = "pkg"
+dynamic = ["version"]
+
+[tool.setuptools.package-data]
+"*" = ["*.so", "manifest.json", "*.pyi", "py.typed"]
+"""
+
+
+def test_into_ships_the_same_under_old_and_new_setuptools(tmp_path, bare, torch):
+    files = {"pyproject.toml": SETUPTOOLS + TABLE, "src/pkg/__init__.py": ""}
+    project = project_with(tmp_path / "project", files=files)
+    shipped = []
+    for requirement in ("setuptools==79.*", "setuptools>=80"):
+        cli("build", project, "--into", project / "src", "--targets", BASELINE)
+        bare.pip("install", requirement)
+        folder = tmp_path / str(len(shipped))
+        bare.pip("wheel", "--no-deps", "--no-build-isolation", "-w", folder, project)
+        shipped.append(
+            {k: v for k, v in contents(wheel_in(folder)).items() if k.startswith("pkg/")}
+        )
+        assert (
+            python(
+                "from pkg.ext import one; print(one(0))", unpack(wheel_in(folder), folder / "site")
+            )
+            == "1\n"
+        )
+    assert shipped[0] == shipped[1]
+    generated = {"__init__.py", "__init__.pyi", f"lib-{BASELINE}.so", "manifest.json", "py.typed"}
+    assert {name.removeprefix("pkg/ext/") for name in shipped[0]} == {"pkg/__init__.py", *generated}
