@@ -82,7 +82,8 @@ def mixed(tmp_path_factory, torch):
     )
     files = {
         "make.py": GENERATOR,
-        "made.in": torch_op("made"),
+        "made.in": 'extern "C" int aoti_torch_get_current_cuda_stream(int, void**);\n'
+        + torch_op("made", "void* s; return aoti_torch_get_current_cuda_stream(0, &s);"),
         "csrc/number.h": "#define NUMBER 1\n",
         "csrc/one.cpp": '#include "number.h"\n' + torch_op("one", "return NUMBER;"),
         "csrc/guarded.cpp": f"#ifdef HOPPER\n{torch_op('guarded')}#endif\n",
@@ -131,6 +132,14 @@ def test_in_a_group_an_op_is_refused_on_the_members_that_lack_it(mixed, driver):
         "pkg.ext.hopper has no code for cuda:0 (sm_80). The targets that have it: sm_90a." in line
         for line in output
     )
+
+
+@on_x86
+def test_cuda_code_under_a_cpu_build_raises_and_does_not_end_the_process(mixed, driver, torch):
+    if torch.version.cuda:
+        pytest.skip("needs a CPU build of torch")
+    output = python("from pkg import ext; ext.made(0)", mixed, env=driver("89"), status=1)
+    assert "RuntimeError: this op needs a CUDA build of torch" in output
 
 
 @on_x86

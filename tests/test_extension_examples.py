@@ -150,7 +150,6 @@ def test_an_op_that_this_target_lacks_says_which_have_it(serve, driver):
             "from tiny_serve.ops.native import cluster_ranks",
             "native.cluster_ranks",
             "native.sqared_relu",
-            "native.round_to_fp8(paddle.ones([1]), False)",
         ]
         for attempt in attempts:
             try:
@@ -158,14 +157,13 @@ def test_an_op_that_this_target_lacks_says_which_have_it(serve, driver):
             except Exception as error:
                 print(">", isinstance(error, ImportError), " ".join(str(error).split()))
     """
-    probe, imported, attribute, misspelt, cuda_only = said(code, serve, driver("89"))
+    probe, imported, attribute, misspelt = said(code, serve, driver("89"))
     message = (
         "tiny_serve.ops.native.cluster_ranks has no code for sm_89, which is in use here. "
         "The targets that have it: sm_90a."
     )
     assert (probe, imported, attribute) == ("False True", f"True {message}", f"False {message}")
     assert "Did you mean 'squared_relu'?" in misspelt
-    assert "needs a CUDA build of paddle" in cuda_only
 
 
 def test_the_wheels_record_what_they_were_built_for(serve, act):

@@ -50,7 +50,7 @@ class PaddleLoader:
         registered: Callable[..., Any] = namespace[op]
         if twin is None:
             return registered
-        has_gradient = f"{op}_grad" in OpProtoHolder.instance().op_proto_map
+        has_gradient = f"{op}_grad" in paddle.base.core.get_all_op_names()
         is_eager = paddle.in_dynamic_mode
 
         @functools.wraps(registered)
