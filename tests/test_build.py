@@ -179,6 +179,7 @@ def test_a_mistake_in_a_kernel(tmp_path, old, new, words):
             },
             "Did you mean 'shape'?",
         ),
+        ("module =\xa0'a'", {}, "no-break space"),
         ('module = "json"', {}, "one of Python's own modules"),
         ("", {"kernels/portable/a.cc": ""}, "does not build kernels/portable/"),
         ("", {"kernels/cdua/a.cu": ""}, "Did you mean 'cuda'?"),

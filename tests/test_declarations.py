@@ -126,6 +126,8 @@ def more(text):
         ("out: T[..., d]", "x: T[d]", "10:8", "an argument's name"),
         ("out: T[..., d]", "out: T[drop(..., 0)]", "10:10", "to splice it in"),
         ("  returns:\n    out: T[..., d]", "  returns: {out: T[d]}", "9:19", "block style"),
+        ("  types:", "  types:\xa0", "4:6", "no-break space"),
+        ("rms_norm:", "```yaml\nrms_norm:", "1:1", "Markdown fence"),
         ("x: T[", "x:T[", "6:6", "space after the colon"),
         ("    x: T", "\tx: T", "6:1", "not tabs"),
         ("Café", "\x07", "2:64", "U+0007"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opwright.errors import BuildError
@@ -51,6 +51,19 @@ def read_text(path: Path, shown: str) -> str:
             f"is not valid {error.encoding.upper()}. Save the file as UTF-8."
         ) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def pasting_hint(lines: Sequence[str]) -> str | None:
+    """What to do about a syntax error in `lines`, if copying from a page left litter there."""
+    text = "\n".join(lines)
+    for character, name in {
+        "\xa0": "no-break space",
+        "\u201c": "curly quote",
+        "\u200b": "zero-width space",
+    }.items():
+        if character in text:
+            return f"Retype the {name} (U+{ord(character):04X}) here or on the line before."
+    return "Remove the Markdown fence (```)." if "```" in text else None
 
 
 @contextlib.contextmanager

@@ -44,7 +44,7 @@ class _Linker:
         merged = os.path.join(self.scratch, f"part{self.count}.o")
         with open(f"{merged}.names", "w") as file:
             file.writelines(f"{name}\n" for name in sorted(private))
-        with open(f"{merged}.inputs", "w") as file:
+        with open(f"{merged}.inputs", "w", errors="surrogateescape") as file:
             file.write(_response(paths))
         # Section groups go first: the linker drops a group by its name, even if its symbols are
         # local.
@@ -87,7 +87,9 @@ def main(description: str) -> int:
     with tempfile.TemporaryDirectory(dir=os.path.dirname(output)) as scratch:
         try:
             objects = _Linker(job["tools"], scratch).isolate(job["folders"]) + job["shared"]
-            with open(inputs := os.path.join(scratch, "inputs"), "w") as file:
+            with open(
+                inputs := os.path.join(scratch, "inputs"), "w", errors="surrogateescape"
+            ) as file:
                 file.write(_response(objects))
             linked = os.path.join(scratch, os.path.basename(output))
             subprocess.check_call([*job["command"], "-o", linked, f"@{inputs}", *job["libraries"]])

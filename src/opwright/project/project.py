@@ -66,6 +66,8 @@ def read_project(folder: Path) -> Project:
     except BuildError as error:
         problems.append(str(error))
     declares = bool(declarations) or not extensions
+    if not name.strip() and ("name" in table.data or (declares and not settings.module)):
+        table.report("name", '[project] needs a name. Add name = "my-ops".')
     module = settings.module or (_default_module(name, python, table) if declares else "")
     generated = [(module, section.where("module"), "module = ")] * (declares and bool(module))
     generated += [(extension.module, extension.at, "") for extension in extensions]
@@ -104,9 +106,7 @@ def _declaration_files(root: Path) -> list[str]:
 
 def _default_module(name: str, python: dict[str, Path], table: Section) -> str:
     package = re.sub(r"[-_.]+", "_", name).lower()
-    if not name:
-        table.report("name", '[project] needs a name. Add name = "my-ops".')
-    elif not is_module_name(package):
+    if name and not is_module_name(package):
         table.report(
             "name",
             f"Python cannot import '{package}'. Set module = \"my_ops\" under [tool.opwright].",

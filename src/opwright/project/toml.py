@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from opwright.errors import BuildError, choices
-from opwright.files import read_text
+from opwright.files import pasting_hint, read_text
 
 FILE_NAME = "pyproject.toml"
 _SIZE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
@@ -112,7 +112,10 @@ def read_pyproject(root: Path) -> Section:
     except (ValueError, RecursionError) as error:
         found = re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", str(error))
         where, what = (f":{found[2]}:{found[3]}", found[1]) if found else ("", error)
-        raise BuildError(
-            f"{FILE_NAME}{where}: not valid TOML: {what}. Check its quotes and brackets."
-        ) from None
+        line = int(found[2]) if found else 0
+        hint = (
+            pasting_hint(text.split("\n")[max(line - 2, 0) : line])
+            or "Check its quotes and brackets."
+        )
+        raise BuildError(f"{FILE_NAME}{where}: not valid TOML: {what}. {hint}") from None
     return Section("", data, text.split("\n"), 0, [])

@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from opwright.errors import BuildError, fail_on, suggest
-from opwright.files import read_text
+from opwright.files import pasting_hint, read_text
 from opwright.schema.declare import declare
 from opwright.schema.model import Op
 from opwright.schema.source import Items, Location, Problems, Table, Text
@@ -104,7 +104,9 @@ class _File:
             for n in (at.line - 1, at.line)
             if 0 < n <= len(lines) and re.match(r"\s*\w+:\S", lines[n - 1])
         ]
-        if tight:
+        if pasted := pasting_hint(lines[max(at.line - 2, 0) : at.line]):
+            hint = pasted
+        elif tight:
             at = Location(self.name, tight[0], lines[tight[0] - 1].index(":") + 1)
             hint = "Put a space after the colon."
         elif "\t" in "".join(line):

@@ -88,7 +88,7 @@ class Framework:
             # A CPU build of torch has the CUDA headers, except the one that its configure step
             # writes.
             defines += ["C10_CUDA_NO_CMAKE_CONFIGURE_FILE"] * (cuda and self.cuda is None)
-            newer = "-std=c++20" in (self.folder / "utils/cpp_extension.py").read_text()
+            newer = b"-std=c++20" in (self.folder / "utils/cpp_extension.py").read_bytes()
             common = ["-std=c++20"] * newer
             nvcc = [f"-D__CUDA_NO_{name}__" for name in _TORCH_NVCC]
             names = [name for name in _TORCH_LIBRARIES if cuda or "cuda" not in name]
@@ -142,7 +142,9 @@ def find_framework(extension: Extension) -> Framework:
             "[build-system]."
         )
     folder = Path(spec.origin).parent
-    about = (folder / ("version.py" if name == "torch" else "version/__init__.py")).read_text()
+    about = (folder / ("version.py" if name == "torch" else "version/__init__.py")).read_text(
+        "utf-8"
+    )
     cuda = re.search(r"""^cuda(?:_version)?\b[^=\n]*= *['"](\d+\.\d+)""", about, re.MULTILINE)
     core = folder / ("lib/libc10.so" if name == "torch" else "libs/libcommon.so")
     with core.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
