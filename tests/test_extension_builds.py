@@ -213,6 +213,18 @@ def test_a_mistake(tmp_path, torch, paddle, tables, files, words):
     assert not (tmp_path / "dist").exists()
 
 
+@on_x86
+def test_a_cpu_level_that_this_machine_cannot_load(tmp_path, torch):
+    trap = '#ifdef __AVX512F__\nint at_load = [] { asm("ud2"); return 1; }();\n#endif\n'
+    project = project_with(tmp_path, files={"csrc/trap.cpp": trap}, targets='"x86-64", "x86-64-v4"')
+    cli("build", project)
+    report = json.loads(cli("inspect", project, "--json", "--device", "x86-64-v4"))
+    assert report["selected"] == {"one": "x86-64-v4"}
+    assert "cannot be loaded on this CPU" in cli(
+        "build", project, "--targets", "x86-64-v4", status=1
+    )
+
+
 @pytest.mark.parametrize(
     ("text", "header"),
     [

@@ -43,7 +43,9 @@ def choose_library(
 ) -> LibraryChoice:
     """`forced` is by kind of device. Forcing only a CPU target asks for the CPU's library."""
     has_cuda = any(library.toolkit for library in manifest.libraries)
-    force = (forced.get("cuda") if has_cuda else None) or forced.get("cpu")
+    has_cpu = not all(library.toolkit for library in manifest.libraries)
+    kinds = ["cuda"] * has_cuda + ["cpu"] * has_cpu
+    force = next((forced[kind] for kind in kinds if kind in forced), None)
     on_gpus = has_cuda and (force[0].device == "cuda" if force else bool(gpus))
     devices: Sequence[Hardware] = gpus if on_gpus else [cpu]
     rejected: dict[str, str] = {}

@@ -78,7 +78,8 @@ struct BrainFormat {
   static OW_FN Bits Encode(float number) {
     const uint32_t bits = BitCast<uint32_t>(number);
     const uint32_t rounded = bits + 0x7fff + (bits >> 16 & 1);
-    return Bits((int32_t(bits & 0x7fffffff) > 0x7f800000 ? 0x7fc00000 : rounded) >> 16);
+    const int32_t if_nan = (0x7f800000 - int32_t(bits & 0x7fffffff)) >> 31;  // all ones is a NaN
+    return Bits((rounded | uint32_t(if_nan)) >> 16);
   }
 };
 
