@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import build_opwright, build_with_setup_py, nanoseconds, print_table
+from measure import build_opwright, build_with_setup_py, nanoseconds, paddle_op, print_table
 
 PEERS = Path(__file__).with_name("peers")
 PYPROJECT = """\
@@ -56,11 +56,7 @@ def call_times(framework, ours, theirs):
         return nanoseconds(torch.ones(1), module.scale, torch.ops.theirs0.scale)
     import paddle
 
-    (generated,) = theirs.glob("build/**/scale_paddle.py")
-    sys.path.insert(0, str(generated.parent))
-    from scale_paddle import theirs0
-
-    return nanoseconds(paddle.ones([1]), module.ours0, theirs0)
+    return nanoseconds(paddle.ones([1]), module.ours0, paddle_op(theirs, "theirs0"))
 
 
 def measure(framework, work):
@@ -74,9 +70,8 @@ def measure(framework, work):
         rows.append((f"{files} file(s), one target, CPU s", ours, peer, theirs))
     four = build_opwright(project("four", 8, "cuda"), "--targets", "sm_80,sm_86,sm_89,sm_90")
     rows.append(("8 files, four GPUs, CPU s", four, f"{peer} x 4", 4 * theirs))
-    print_table(rows)
     ours, theirs = call_times(framework, work / "ours1", work / "theirs1")
-    print(f"| Call, ns | {ours:.0f} | {peer} | {theirs:.0f} | {ours / theirs:.3f} |\n", flush=True)
+    print_table([*rows, ("Call, ns", ours, peer, theirs)])
 
 
 if __name__ == "__main__":

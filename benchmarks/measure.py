@@ -32,6 +32,16 @@ def build_with_setup_py(folder):
     return cpu_seconds(folder, sys.executable, "-c", script, "build")
 
 
+def paddle_op(folder, name):
+    """The Python function that Paddle's setup.py generates, around the library that it built."""
+    from paddle.utils.cpp_extension import extension_utils
+
+    extension_utils.load_op_meta_info_and_register_op(str(next(folder.glob("build/**/*.so"))))
+    generated = {}
+    exec(extension_utils._custom_api_content(name), generated)
+    return generated[name]
+
+
 def nanoseconds(x, *functions):
     """The best of 40 short rounds each, taken in turn so that all meet the same noise."""
     for function in functions:

@@ -16,7 +16,14 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from measure import build_opwright, build_with_setup_py, cpu_seconds, nanoseconds, print_table
+from measure import (
+    build_opwright,
+    build_with_setup_py,
+    cpu_seconds,
+    nanoseconds,
+    paddle_op,
+    print_table,
+)
 
 PEERS = Path(__file__).with_name("peers")
 
@@ -111,18 +118,12 @@ def measure_calls(work):
     import paddle
     import torch
     import tvm_ffi
-    from paddle.utils.cpp_extension import extension_utils
 
     sys.path[:0] = [str(work / "opwright/site"), str(work / "nanobind")]
     import scale_nanobind
     from scale_opwright import scale
 
     torch.ops.load_library(next(work.glob("torch/build/**/scale_torch*.so")))
-    # The Python function that Paddle's setup.py generates, around the library that it built.
-    library = next(work.glob("paddle/build/**/*.so"))
-    extension_utils.load_op_meta_info_and_register_op(str(library))
-    generated = {}
-    exec(extension_utils._custom_api_content("scale_paddle"), generated)
     tvm_scale = tvm_ffi.load_module(str(work / "tvm_ffi/scale.so")).scale
 
     rows, leaks = [], []
@@ -136,7 +137,10 @@ def measure_calls(work):
         (
             "Paddle",
             paddle.ones([1]),
-            {"its custom op": generated["scale_paddle"], "TVM-FFI, no guards": tvm_scale},
+            {
+                "its custom op": paddle_op(work / "paddle", "scale_paddle"),
+                "TVM-FFI, no guards": tvm_scale,
+            },
         ),
     ):
         ours, *theirs = nanoseconds(x, scale, *peers.values())
