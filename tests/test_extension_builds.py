@@ -166,6 +166,9 @@ def test_generators_leave_the_project_alone_and_run_again_only_after_a_change(mi
         ),
         (TABLE.replace('"torch"', '"troch"'), {}, "Did you mean 'torch'?"),
         (TABLE.replace('"pkg.ext"', "pkg.ext"), {}, 'extensions."pkg.ext"]'),
+        (TABLE + 'generate = [["true"]]', {}, "belongs in a 'when'"),
+        (TABLE + 'libraries = ["nowhere"]', {}, "holds nowhere to 'library-dirs'"),
+        (TABLE.replace("torch", "paddle"), {"csrc/one.cpp": "int nothing;"}, "registers no op"),
         (TABLE + "define = []", {}, "Did you mean 'defines'?"),
         (TABLE + 'cxx-flags = ["-mavx2"]', {}, 'target = "x86-64-v3"'),
         (TABLE, {"src/pkg/ext.py": ""}, "would replace or hide the project's pkg/ext.py"),
@@ -211,6 +214,46 @@ def test_generators_leave_the_project_alone_and_run_again_only_after_a_change(mi
 def test_a_mistake(tmp_path, torch, paddle, tables, files, words):
     assert words in cli("build", project_with(tmp_path, tables, files), status=1)
     assert not (tmp_path / "dist").exists()
+
+
+def test_exclusions_a_generators_folder_and_a_package_path(tmp_path, torch):
+    tables = 'packages = ["python/pkg"]\n' + TABLE.replace(
+        '"csrc/**/*"', '"csrc/**/*", "!csrc/bad*"'
+    )
+    tables += WHEN + 'generate = [["cp", "two.in", "empty/two.cpp"]]\ngenerate-in = "csrc"'
+    files = {
+        "csrc/bad.cpp": "#error",
+        "csrc/two.in": torch_op("two"),
+        "csrc/empty/none": None,
+        "python/pkg/__init__.py": "from pkg.ext import *",
+    }
+    site = build_site(project_with(tmp_path, tables, files))
+    assert python("import pkg; print(pkg.one(0), pkg.two(0))", site) == "1 1\n"
+
+
+@on_x86
+def test_alternatives_for_two_devices_and_a_library_of_the_drivers(tmp_path, torch, driver):
+    need_toolkit()
+    stubs = write(
+        tmp_path / "stubs",
+        {"libcuda.so": (driver("")["LD_LIBRARY_PATH"] / "libcuda.so.1").read_bytes()},
+    )
+    gpu = TABLE.replace("pkg.ext", "pkg.gpu").replace("csrc/**", "gpu")
+    gpu += f'devices = ["cuda"]\nlibraries = ["cuda"]\nlibrary-dirs = ["{stubs.name}"]'
+    files = {
+        "gpu/one.cpp": 'extern "C" int cuInit(unsigned);\n' + torch_op("one", "return cuInit(0);")
+    }
+    project = project_with(tmp_path, TABLE + gpu, files, '"x86-64", "sm_80"')
+    output = cli("build", project)
+    assert "a process can import only one of them" in output
+    assert "-manylinux" in output
+    site, code = (
+        unpack(wheel_in(project / "dist"), tmp_path / "site"),
+        "from pkg.gpu import one; print(one(0))",
+    )
+    assert python(code, site, env=driver("80")) == "0\n"
+    assert "Upgrade the driver" in python(code, site, env=driver("80", 11080), status=1)
+    assert "only CUDA code" in python(code, site, env=driver(""), status=1)
 
 
 @on_x86

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import sys
 from collections.abc import Iterator
@@ -83,7 +84,7 @@ def build(project: Project, options: Options, reporter: Reporter) -> Iterator[Bu
         fail_on(diagnose(failure, registrations) for failure in distinct.values())
         modules = list(filter(None, (part.finish() for part in parts)))
         manifests = [module.manifest for module in modules]
-        fail_on(_registered_twice(manifests))
+        fail_on(_registered_twice(manifests, reporter))
         files = {name: content for module in modules for name, content in module.files().items()}
         binaries = [binary for module in modules for binary in module.binaries]
         yield Built(files, manifests, binaries, space.compiler.machine, project.root / space.folder)
@@ -128,15 +129,31 @@ def choose_targets(
     return selection.groups
 
 
-def _registered_twice(manifests: list[Manifest]) -> Iterator[str]:
+def _registered_twice(manifests: list[Manifest], reporter: Reporter) -> Iterator[str]:
     """Two extensions may share a name only as alternatives, one for the CPU and one for CUDA."""
-    owners: dict[tuple[str, bool, str], str] = {}
-    for one in manifests:
-        for library, linkage in ((lib, lib.framework) for lib in one.libraries if lib.framework):
-            for name in (*linkage.registers, *linkage.namespaces):
-                first = owners.setdefault((linkage.name, bool(library.toolkit), name), one.module)
-                if first != one.module:
-                    yield (
-                        f"'{name}' is registered twice, by {first} and by {one.module}, and "
-                        f"{linkage.name} holds one of each name. Rename one."
-                    )
+
+    def claims(one: Manifest) -> set[tuple[str, str, bool]]:
+        return {
+            (library.framework.name, name, bool(library.toolkit))
+            for library in one.libraries
+            if library.framework
+            for name in (*library.framework.registers, *library.framework.namespaces)
+        }
+
+    for first, second in itertools.combinations(manifests, 2):
+        both, ours, theirs = (
+            f"by {first.module} and by {second.module}",
+            claims(first),
+            claims(second),
+        )
+        for framework, name, _ in sorted(ours & theirs):
+            yield (
+                f"'{name}' is registered twice, {both}, and {framework} holds one of each name. "
+                "Rename one."
+            )
+        if shared := sorted({claim[:2] for claim in ours} & {claim[:2] for claim in theirs}):
+            reporter.note(
+                f"'{shared[0][1]}' is registered {both}, so a process can import only one of them. "
+                "To have the right one chosen, make them one extension with a "
+                "'when' for each device"
+            )

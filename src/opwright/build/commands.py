@@ -160,7 +160,7 @@ def link_libraries(space: Workspace, flags: Flags, device: str) -> list[str]:
     folders, names = list(flags.library_dirs), list(flags.libraries)
     if device == "cuda":
         own = space.toolkit.library_dirs  # first, so that the static runtime matches nvcc
-        folders = [*own, *folders, *(f"{folder}/stubs" for folder in own)]
+        folders = [*own, *folders, *(f"{folder}/stubs" for folder in (*own, *folders))]
         names = [name for name in names if name != "cudart"] + ["cudart_static", "dl", "rt"]
     else:
         names = [name for name in names if not _CUDA_LIBRARY.match(name)]

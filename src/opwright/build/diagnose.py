@@ -67,8 +67,16 @@ def diagnose(failure: Failure, registrations: Sequence[Registration]) -> str:
         )
     elif _CUDA_LIBRARY_HEADER.search(output):
         lines.append(
-            "That header comes with one of NVIDIA's libraries. "
-            "Install the full toolkit, or that library from PyPI."
+            "That header comes with one of NVIDIA's libraries. Add its folder to 'include-dirs', "
+            "or for an extension, pip install it: "
+            "nvidia-cublas, nvidia-cudnn-cu13, nvidia-nvml-dev and so on."
+        )
+    elif found := re.search(r"cannot find -l(\S+?):?\s", output + " "):
+        stub = " The full CUDA toolkit has a stub of it, for building without a driver." * (
+            found[1] in ("cuda", "nvidia-ml")
+        )
+        lines.append(
+            f"Add the folder that holds {found[1].removeprefix(':')} to 'library-dirs'.{stub}"
         )
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"... and {len(lines) - _MOST_LINES} more lines"]

@@ -12,7 +12,7 @@ import pathspec
 from opwright.dist.archive import open_content, timestamp
 from opwright.dist.metadata import read_metadata
 from opwright.files import read_text, replacing
-from opwright.project.extensions import Extension, When, matching
+from opwright.project.extensions import Extension, When, selected
 from opwright.project.project import Project
 from opwright.project.python import is_generated
 from opwright.project.walk import hidden, is_output, walk
@@ -34,9 +34,7 @@ def _files(project: Project) -> set[Path]:
     files |= {root / name for name in ("pyproject.toml", *project.declarations)}
     tables: list[Extension | When] = [*project.extensions]
     tables += [when for extension in project.extensions for when in extension.whens]
-    sources = (
-        name for one in tables for pattern in one.sources for name in matching(root, pattern)
-    )
+    sources = (name for one in tables for name in selected(root, one.sources))
     files |= {root / name for name in sources if not name.startswith(("..", "/"))}
     flags = sum((one.flags for one in tables), project.settings.flags)
     for name in ("kernels", *flags.include_dirs):

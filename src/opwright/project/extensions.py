@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from opwright.targets.rules import Version, meets, show_version
 FRAMEWORKS = ("paddle", "torch")
 _DEVICES = ("cpu", "cuda")
 _KEYS = ("framework", "sources", "name", "devices", "stable-abi", "when", *FLAG_KEYS)
-_WHEN_KEYS = ("target", "below", "cuda", "generate", "sources", *FLAG_KEYS)
+_WHEN_KEYS = ("target", "below", "cuda", "generate", "generate-in", "sources", *FLAG_KEYS)
 _UNSTABLE = re.compile(r"\bTORCH_LIBRARY|PYBIND11_MODULE|include\s*[<\"](ATen/|c10/|torch/\w+\.h)")
 
 
@@ -34,6 +35,7 @@ class When:
     below: Target | None
     cuda: SpecifierSet | None
     generate: tuple[tuple[str, ...], ...]
+    generate_in: str
     sources: tuple[str, ...]  # globs
     flags: Flags
 
@@ -77,6 +79,17 @@ def matching(root: Path, pattern: str) -> list[str]:
     )
 
 
+def selected(root: Path, patterns: Sequence[str]) -> list[str]:
+    """What a list of globs matches. One that starts with `!` takes files away again."""
+    files: dict[str, None] = {}
+    for pattern in patterns:
+        found = dict.fromkeys(matching(root, pattern.removeprefix("!")))
+        files = (
+            {f: None for f in files if f not in found} if pattern.startswith("!") else files | found
+        )
+    return list(files)
+
+
 def language_of(path: str) -> str:
     return LANGUAGES[Path(path).suffix.lower()]
 
@@ -84,7 +97,8 @@ def language_of(path: str) -> str:
 def nothing_matches(pattern: str) -> str:
     return (
         f"'sources' has '{pattern}', which matches no {', '.join(LANGUAGES)} file. "
-        "Paths start at the folder of pyproject.toml."
+        "Paths start at the folder of pyproject.toml, and globs have *, ** and [a-z], as in "
+        "csrc/**/*.cc."
     )
 
 
@@ -109,6 +123,11 @@ def read_extensions(parent: Section, root: Path, shared: Flags) -> list[Extensio
 
 
 def _extension(module: str, at: str, section: Section, root: Path, shared: Flags) -> Extension:
+    for key in ("generate", "generate-in", "target", "below", "cuda"):
+        if section.data.pop(key, None) is not None:
+            section.report(
+                key, f"'{key}' belongs in a 'when'. Put [[{section.name}.when]] before it."
+            )
     section.allow(_KEYS)
     written = (section.text("framework") or "").lower()
     framework = {"pytorch": "torch", "paddlepaddle": "paddle"}.get(written, written)
@@ -130,9 +149,7 @@ def _extension(module: str, at: str, section: Section, root: Path, shared: Flags
     files = _files(section, root, must_match=not generated)
     if not patterns and not any(when.sources for when in whens):
         section.report("sources", f'{module} has no sources. Add sources = ["csrc/**/*.cc"].')
-    in_whens = [
-        file for when in whens for pattern in when.sources for file in matching(root, pattern)
-    ]
+    in_whens = [file for when in whens for file in selected(root, when.sources)]
     scanner = Scanner(root, flags.include_dirs, section.problems)
     code = "\n".join(map(scanner.code, files + in_whens))
     stable = section.data.get(
@@ -163,15 +180,12 @@ def _extension(module: str, at: str, section: Section, root: Path, shared: Flags
 
 
 def _files(section: Section, root: Path, must_match: bool) -> list[str]:
-    files = []
-    for pattern in section.strings("sources"):
-        found = matching(root, pattern)
-        if not found and must_match:
+    patterns = section.strings("sources")
+    for pattern in patterns if must_match else ():
+        if not matching(root, pattern.removeprefix("!")):
             section.report("sources", nothing_matches(pattern))
-        section.problems += filter(
-            None, (unbuildable_name(file, language_of(file)) for file in found)
-        )
-        files += found
+    files = selected(root, patterns)
+    section.problems += filter(None, (unbuildable_name(file, language_of(file)) for file in files))
     return files
 
 
@@ -211,6 +225,12 @@ def _when(section: Section, root: Path) -> When:
     _files(section, root, must_match=not commands)
     flags = read_flags(section, root, must_exist=not commands)
     generate = tuple(map(tuple, commands))
+    folder = os.path.normpath(section.text("generate-in") or ".")
+    if folder.startswith(("/", "..")) or not (root / folder).is_dir():
+        section.report(
+            "generate-in",
+            f"'generate-in' must be a folder of the project, got '{folder}'. Correct it.",
+        )
     return When(
         section.where(),
         next(iter(devices), None),
@@ -218,6 +238,7 @@ def _when(section: Section, root: Path) -> When:
         below,
         cuda,
         generate,
+        folder,
         section.strings("sources"),
         flags,
     )

@@ -39,14 +39,11 @@ def find_python(root: Path, packages: tuple[str, ...] | None, section: Section) 
         )
     files: dict[str, Path] = {}
     for package in packages:
-        name = (
-            package.removeprefix("./")
-            .removeprefix("src/")
-            .strip("/")
-            .removesuffix(".py")
-            .replace(".", "/")
-        )
-        places = [(base, base / (name + end)) for base in (src, root) for end in ("", ".py")]
+        # A dotted name keeps its parents in the wheel, and a path ships only its last part.
+        parent, _, last = package.rstrip("/").rpartition("/")
+        name = last.removesuffix(".py").replace(".", "/")
+        bases = [root / parent] if parent else [src, root]
+        places = [(base, base / (name + end)) for base in bases for end in ("", ".py")]
         base, found = next(((b, p) for b, p in places if p.exists()), (root, None))
         if found is None or not all(part.isidentifier() for part in name.split("/")):
             names = [

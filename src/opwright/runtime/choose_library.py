@@ -101,11 +101,13 @@ def _advice(
 ) -> str:
     if force:
         return f"{force[1]} asks for {force[0]}. Drop that, or name a target that runs here."
+    toolkits = [library.toolkit_version for library in manifest.libraries]
     if isinstance(devices[0], Cpu):
-        return (
-            "Run it on a machine with a GPU, or rebuild with: "
-            f"opwright build --targets {devices[0].best}"
-        )
+        if all(toolkits):
+            return "It has only CUDA code: run it on a machine with a GPU."
+        return f"Rebuild with: opwright build --targets {devices[0].best}"
+    if all(toolkit[0] > devices[0].driver[0] for toolkit in toolkits if toolkit):
+        return f"Upgrade the driver, or rebuild with CUDA {devices[0].driver[0]}."
     wanted: dict[str, None] = {}
     for gpu in devices:
         built = [target for library in manifest.libraries if (target := _best(library, gpu))]

@@ -24,6 +24,7 @@ PRECOMPILED = (
     "torch/extension.h",
     "torch/all.h",
     "torch/torch.h",
+    "torch/script.h",
     "ATen/ATen.h",
 )
 

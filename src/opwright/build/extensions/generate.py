@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import filecmp
+import functools
 import json
 import os
 import shlex
@@ -30,10 +31,12 @@ class Tree(NamedTuple):
     changed: dict[str, str]  # each file that a generator wrote, and a digest of it
 
 
+def _skip(root: Path, path: Path) -> bool:
+    return is_output(root, path) or is_generated(path) or not path.exists()
+
+
 def _files(root: Path) -> list[str]:
-    found = walk(
-        root, lambda path: is_output(root, path) or is_generated(path) or not path.exists()
-    )
+    found = walk(root, functools.partial(_skip, root))
     return [file.relative_to(root).as_posix() for file in found]
 
 
@@ -41,13 +44,13 @@ def generate(
     module: str, target: Target, whens: Sequence[When], space: Workspace, reporter: Reporter
 ) -> Tree:
     """The generators run again only if a file of the project has changed."""
-    commands = [(when.at, command) for when in whens for command in when.generate]
+    commands = [(when.at, when.generate_in, command) for when in whens for command in when.generate]
     if not commands:
         return Tree(".", {})
     root, folder = space.root, f"{space.folder}/generated/{module}/{target}"
-    files = _files(root)
     stamps = [
-        (name, (status := (root / name).stat()).st_size, status.st_mtime_ns) for name in files
+        (name, (status := (root / name).stat()).st_size, status.st_mtime_ns)
+        for name in _files(root)
     ]
     key, record = digest(repr((commands, stamps))), root / f"{folder}.json"
     if (
@@ -59,12 +62,14 @@ def generate(
     record.unlink(missing_ok=True)
     scratch = root / f"{folder}.running"
     shutil.rmtree(scratch, ignore_errors=True)
-    for name in files:
-        (scratch / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(root / name, scratch / name)
-    for at, command in commands:
+    shutil.copytree(
+        root,
+        scratch,
+        ignore=lambda parent, names: [n for n in names if _skip(root, Path(parent, n))],
+    )
+    for at, inside, command in commands:
         reporter.say(f"generate for {target}: {shlex.join(command)}")
-        _run(command, at, target, scratch)
+        _run(command, at, target, scratch / inside)
     made = _files(scratch)
     changed = {
         name: digest((scratch / name).read_text(errors="surrogateescape"))
@@ -83,7 +88,7 @@ def generate(
 
 def _run(command: Sequence[str], at: str, target: Target, folder: Path) -> None:
     program = sys.executable if command[0] in ("python", "python3") else command[0]
-    subject = f"{at}: the generator '{shlex.join(command)}'"
+    subject = f"{at}: the generator `{shlex.join(command)}`"
     try:
         done = subprocess.run(
             [program, *command[1:]],
@@ -98,7 +103,8 @@ def _run(command: Sequence[str], at: str, target: Target, folder: Path) -> None:
         )
     except OSError as error:
         raise BuildError(
-            f"{subject} cannot be run: {error.strerror}. Check its first word."
+            f"{subject} cannot be run: {error.strerror}. "
+            "Name a program, with each argument as a string of its own."
         ) from None
     if done.returncode:
         said = "".join(f"\n  {line}" for line in done.stdout.splitlines()[-40:])

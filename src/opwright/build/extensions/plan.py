@@ -80,6 +80,8 @@ def plan_libraries(sources: Sources, framework: Framework, groups: list[Group]) 
             headers[group, unit] = header, tuple(command), commands.host_variant(target)
             uses[headers[group, unit]].add((unit.path, own.defines))
 
+    # Paddle's loader looks up one of its own symbols through the library, even if that uses none.
+    keep = ["-Wl,--no-as-needed"] * (framework.name == "paddle")
     planned = []
     for group in groups:
         own, objects = sources.flags(group), {}
@@ -104,7 +106,7 @@ def plan_libraries(sources: Sources, framework: Framework, groups: list[Group]) 
         path = space.link(
             f"{extension.module}/{library_name(group)}",
             f"link {subject}",
-            [*commands.link_command(space, flags), "-Wl,--exclude-libs,libcudart_static.a"],
+            [*commands.link_command(space, flags), "-Wl,--exclude-libs,libcudart_static.a", *keep],
             commands.link_libraries(space, flags, group[0].device),
             [],
             list(objects.values()),

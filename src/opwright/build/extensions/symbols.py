@@ -5,6 +5,7 @@ It cannot be linked with `-z defs`, since Python's symbols are resolved only whe
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -31,8 +32,10 @@ def search_path(folders: Sequence[str], space: Workspace) -> dict[str, str]:
     """The environment in which a library finds what it was linked with, even with no GPU driver."""
     toolkit = space.find_toolkit()
     cuda = list(toolkit.library_dirs) if toolkit else []
-    for stub in (stub for folder in cuda for stub in Path(folder).glob("stubs/*.so")):
-        space.link_to(f"stubs/{stub.name}.1", stub)
+    for folder, name in itertools.product((*folders, *cuda), ("libcuda.so", "libnvidia-ml.so")):
+        for stub in (space.root / folder / name, space.root / folder / "stubs" / name):
+            if stub.exists():
+                space.link_to(f"stubs/{name}.1", stub)
     paths = [space.root / folder for folder in (*folders, *cuda, f"{space.folder}/stubs")]
     return {
         "LD_LIBRARY_PATH": os.pathsep.join(
@@ -71,6 +74,11 @@ def absent_symbols(
     """The symbols that only the framework's CUDA build has. Other unresolved ones are errors."""
     library, device = planned.path, planned.group[0].device
     report = ask(["ldd", "-r", str(library)], environment)
+    if lost := re.findall(r"(\S+) => not found", report):
+        raise BuildError(
+            f"{planned.subject} needs {lost[0]}, which the loader cannot find. "
+            "Add its folder to 'library-dirs'."
+        )
     unresolved = re.findall(
         rf"^undefined symbol: ([^\s,]+).*\t\({re.escape(str(library))}\)$", report, re.MULTILINE
     )

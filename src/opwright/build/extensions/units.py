@@ -150,14 +150,15 @@ class Sources:
         def found(patterns: Sequence[str]) -> set[str]:
             names: set[str] = set()
             for pattern in patterns:
-                outside = os.path.normpath(pattern).startswith(("/", ".."))
-                matches = matching(self.space.root / ("." if outside else tree.folder), pattern)
+                glob = pattern.removeprefix("!")
+                outside = os.path.normpath(glob).startswith(("/", ".."))
+                matches = set(matching(self.space.root / ("." if outside else tree.folder), glob))
                 self._matched.update([pattern] if matches else [])
-                names.update(matches)
+                names = names | matches if glob == pattern else names - matches
             return names
 
-        gated = found([pattern for when in self.extension.whens for pattern in when.sources])
-        allowed = found([pattern for when in self.holding(target) for pattern in when.sources])
+        gated = set().union(*(found(when.sources) for when in self.extension.whens))
+        allowed = set().union(*(found(when.sources) for when in self.holding(target)))
         names = (found(self.extension.sources) - gated) | allowed
         return sorted(
             name for name in names if target.device == "cuda" or language_of(name) != "cuda"
