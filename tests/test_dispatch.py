@@ -92,7 +92,7 @@ def test_opwright_use(lines):
 
 def test_import_probes_and_loads_nothing(ladder_site, driver, tmp_path):
     code = """
-        import sys
+        import importlib.machinery, importlib.util, sys  # an editable install needs these
         before = set(sys.modules)
         import ladder
         print(*sorted(set(sys.modules) - before - {"__future__"}))
