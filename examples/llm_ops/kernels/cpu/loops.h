@@ -4,6 +4,8 @@
 #include <opwright/kernel.h>
 
 #include <algorithm>
+#include <cstring>
+#include <type_traits>
 
 #ifdef __F16C__
 #include <immintrin.h>
@@ -39,6 +41,31 @@ template <class T, class Fn, class... Tiles>
 OW_FN void MapTile(int64_t n, T* out, Fn fn, const Tiles&... in) {
 #pragma omp simd
   for (int64_t i = 0; i < n; ++i) Store(out[i], fn(in[i]...));
+}
+
+// A bfloat16 is the top half of a float. Two in a 32-bit word are taken apart and put together with
+// shifts and masks, which costs less than widening and narrowing whole vectors.
+OW_FN float Half(const ow::bfloat16* data, int64_t pair, bool upper) {
+  uint32_t word;
+  std::memcpy(&word, data + 2 * pair, sizeof word);
+  word = upper ? word & 0xffff0000 : word << 16;
+  float value;
+  std::memcpy(&value, &word, sizeof value);
+  return value;
+}
+
+OW_FN void StorePair(ow::bfloat16* data, int64_t pair, float lower, float upper) {
+  const uint32_t word = ow::bfloat16(lower).bits | uint32_t(ow::bfloat16(upper).bits) << 16;
+  std::memcpy(static_cast<void*>(data + 2 * pair), &word, sizeof word);
+}
+
+template <class Fn, class... Tiles>
+OW_FN void MapTile(int64_t n, ow::bfloat16* out, Fn fn, const Tiles&... in) {
+#pragma omp simd
+  for (int64_t i = 0; i < n / 2; ++i) {
+    StorePair(out, i, fn(Half(in.data, i, false)...), fn(Half(in.data, i, true)...));
+  }
+  if (n % 2) Store(out[n - 1], fn(in[n - 1]...));
 }
 
 #ifdef __F16C__  // x86-64-v3 and later convert eight float16 values in one instruction
@@ -89,8 +116,16 @@ ow::Compute<T> Mean(int64_t n, Fn fn, const T* in) {
     const Tile<T> tile(in + start, size);
     F lanes[kLanes] = {}, sum = 0;
     for (int64_t i = 0; i + kLanes <= size; i += kLanes) {
+      if constexpr (std::is_same_v<T, ow::bfloat16>) {
 #pragma omp simd
-      for (int k = 0; k < kLanes; ++k) lanes[k] += fn(tile[i + k]);
+        for (int k = 0; k < kLanes / 2; ++k) {
+          lanes[k] += fn(Half(tile.data + i, k, false));
+          lanes[k + kLanes / 2] += fn(Half(tile.data + i, k, true));
+        }
+      } else {
+#pragma omp simd
+        for (int k = 0; k < kLanes; ++k) lanes[k] += fn(tile[i + k]);
+      }
     }
 #pragma omp simd reduction(+ : sum)
     for (int k = 0; k < kLanes; ++k) sum += lanes[k];
