@@ -169,7 +169,9 @@ def test_a_new_project_from_the_installed_opwright(tmp_path, installed):
 
 @pytest.mark.slow
 def test_from_a_git_url_with_only_nvidias_pypi_toolchain(tmp_path):
-    fresh = Environment(tmp_path / "venv", f"opwright[cuda] @ git+file://{REPOSITORY}", "numpy")
+    fresh = Environment(
+        tmp_path / "venv", f"opwright[cuda] @ git+file://localhost{REPOSITORY}", "numpy"
+    )
     path = os.pathsep.join(
         folder for folder in os.get_exec_path() if not shutil.which("nvcc", path=folder)
     )
