@@ -59,8 +59,9 @@ class ExtensionPart:
                 f"{module}: {framework.name} was built for CUDA {framework.cuda}, and the toolkit "
                 f"is {self.space.toolkit}. Set CUDA_HOME to one of the same major version."
             )
+        held = self.sources.holding(*(target for group in own for target in group))
         for when in self.extension.whens:
-            if not any(when in self.sources.holding(target) for group in own for target in group):
+            if when not in held:
                 self.reporter.note(f"{when.at}: this 'when' of {module} holds for no target")
         self.planned = plan_libraries(self.sources, framework, own)
 

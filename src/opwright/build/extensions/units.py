@@ -87,14 +87,14 @@ class Sources:
         self._matched: set[str] = set()
         self._problems: list[str] = []
 
-    def holding(self, target: Target) -> list[When]:
-        toolkit = self.space.toolkit.version if target.device == "cuda" else None
-        return [when for when in self.extension.whens if when.holds(target, toolkit)]
+    def holding(self, *targets: Target) -> list[When]:
+        """Each `when` that holds for any of the targets."""
+        toolkits = {t: self.space.toolkit.version if t.device == "cuda" else None for t in targets}
+        return [w for w in self.extension.whens if any(w.holds(t, toolkits[t]) for t in targets)]
 
     def flags(self, group: Group) -> Flags:
         """A library has the flags of each `when` that holds for any of its targets."""
-        whens = [w for w in self.extension.whens if any(w in self.holding(t) for t in group)]
-        return sum((when.flags for when in whens), self.extension.flags)
+        return sum((when.flags for when in self.holding(*group)), self.extension.flags)
 
     def units(self, group: Group) -> list[Unit]:
         include_dirs = self.flags(group).include_dirs
@@ -129,9 +129,7 @@ class Sources:
 
     def check_patterns(self, targets: Sequence[Target]) -> None:
         """Now that the generators have run, every glob that applies must have matched."""
-        held = [
-            when for when in self.extension.whens if any(when in self.holding(t) for t in targets)
-        ]
+        held = self.holding(*targets)
         owners = [(when.at, when.sources) for when in held]
         if all(when in held for when in self.extension.whens if when.generate):
             owners.append((self.extension.at, self.extension.sources))
