@@ -6,15 +6,18 @@ import contextlib
 import functools
 import os
 import re
+from typing import TYPE_CHECKING
 
 from opwright import _native
 from opwright.errors import UnavailableError
 from opwright.frameworks.adapter import CPU, CUDA, Device, device_name
 from opwright.targets.cpu import this_cpu
-from opwright.targets.driver import Probe, probe_apart, probe_here
 from opwright.targets.limits import usable_cores
 from opwright.targets.names import Target, TargetError, parse_target
 from opwright.targets.rules import Cpu, Gpu, Hardware
+
+if TYPE_CHECKING:  # a call on the CPU has no need of the driver module, or of ctypes
+    from opwright.targets.driver import Probe
 
 _MAX_THREADS = 1024
 
@@ -29,6 +32,8 @@ def hardware_of(device: Device) -> Hardware:
     name = device_name(device)
     if device[0] != CUDA:
         raise UnavailableError(f"this version runs on CPU and CUDA tensors, got {name}. Move them.")
+    from opwright.targets.driver import probe_here
+
     probe = probe_here()
     if not 0 <= device[1] < len(probe.gpus):
         reason = probe.problem or f"the CUDA driver sees only {len(probe.gpus)} GPU(s)"
@@ -59,6 +64,8 @@ def visible_gpus() -> tuple[list[Gpu], Probe]:
 
 @functools.cache
 def _probe(_visible: str | None) -> Probe:
+    from opwright.targets.driver import probe_apart
+
     return probe_apart()
 
 
