@@ -1,84 +1,9 @@
 // Turns the Python objects of a call into values.
 #include "call.h"
+#include "values.h"
 
 namespace opwright {
 namespace {
-
-// Lets a wrong type or range become our own message, and any other exception pass.
-bool Converted() {
-  if (!PyErr_Occurred()) return true;
-  Check(PyErr_ExceptionMatches(PyExc_TypeError) || PyErr_ExceptionMatches(PyExc_OverflowError) ||
-        PyErr_ExceptionMatches(PyExc_ValueError));
-  PyErr_Clear();
-  return false;
-}
-
-// A NumPy scalar as Python's own. Tensors are no attributes: reading one would lose its gradient.
-Ref Scalar(PyObject* given) {
-  if (PyLong_Check(given) || PyFloat_Check(given)) return Ref::Borrow(given);
-  return CallFrameworks("plain_number", given);
-}
-
-bool Read(PyObject* given, int64_t& value) {
-  const Ref number = Scalar(given);
-  if (!PyLong_Check(number.get()) || PyBool_Check(number.get())) return false;
-  value = PyLong_AsLongLong(number);
-  return value != -1 || Converted();
-}
-
-bool Read(PyObject* given, double& value) {
-  const Ref number = PyFloat_CheckExact(given) ? Ref::Borrow(given) : Scalar(given);
-  if (number.get() == Py_None || PyBool_Check(number.get())) return false;
-  value = PyFloat_AsDouble(number);
-  return value != -1 || Converted();
-}
-
-// The items as a tuple, which no other thread can change. Null if `given` is no list or tuple.
-Ref Snapshot(PyObject* given) {
-  return PyTuple_Check(given) || PyList_Check(given) ? Ref::Own(PySequence_Tuple(given)) : Ref();
-}
-
-template <class Number>
-Value ReadList(PyObject* given, Value::Tag tag, Arena& arena) {
-  Ref items = Snapshot(given);
-  if (!items) items = Snapshot(CallFrameworks("plain_list", given));
-  if (!items) return {};
-  const Py_ssize_t count = PyTuple_Size(items);
-  Number* numbers = arena.Array<Number>(count);
-  for (Py_ssize_t i = 0; i < count; ++i) {
-    if (!Read(PyTuple_GetItem(items, i), numbers[i])) return {};
-  }
-  return Value::Span(tag, numbers, count);
-}
-
-// Unknown if `given` is not of that kind.
-Value ReadAttribute(Kind kind, PyObject* given, Arena& arena) {
-  switch (kind) {
-    case Kind::kInt: {
-      int64_t integer;
-      return Read(given, integer) ? Value::Int(integer) : Value();
-    }
-    case Kind::kFloat: {
-      double real;
-      return Read(given, real) ? Value::Float(real) : Value();
-    }
-    case Kind::kBool: {
-      const Ref truth = Scalar(given);
-      return PyBool_Check(truth.get()) ? Value::Int(truth.get() == Py_True) : Value();
-    }
-    case Kind::kStr: {
-      Py_ssize_t size = 0;
-      const char* text = PyUnicode_AsUTF8AndSize(given, &size);
-      return text || Converted() ? Value::Span(Value::kString, text, size) : Value();
-    }
-    case Kind::kInts: return ReadList<int64_t>(given, Value::kInts, arena);
-    case Kind::kFloats: return ReadList<double>(given, Value::kFloats, arena);
-    default: {
-      const int64_t index = AsInt(CallFrameworks("dtype_index", given));
-      return index < 0 ? Value() : Value::Int(index);
-    }
-  }
-}
 
 int FindKeyword(const Plan& plan, PyObject* name) {
   for (const Plan::Keyword& keyword : plan.keywords) {
@@ -135,17 +60,26 @@ Value Call::ReadArgument(int slot, PyObject* given) {
   const Param& param = plan_.args[slot];
   if (given == Py_None && param.optional) return {};
   if (param.holds_tensors()) return ReadTensors(slot, given);
-  const Value value = ReadAttribute(param.kind, given, arena_);
-  if (value.known()) return value;
-  constexpr const char* kWanted[] = {"an int that fits in 64 bits",
-                                     "a float",
-                                     "True or False",
-                                     "a str that UTF-8 can encode",
-                                     "a list of ints",
-                                     "a list of floats",
-                                     "a dtype, or its full name such as 'float32'"};
-  Refuse({slot, -1}, "must be %s, got %U", kWanted[int(param.kind) - int(Kind::kInt)],
-         CallFrameworks("describe", given).get());
+  try {
+    return ReadAttribute(param, given, arena_);
+  } catch (const Raised&) {
+    PendingError error;  // it may be a graph compiler's symbol
+    if (Traced()) return {};
+    error.Raise();
+  }
+}
+
+bool Call::Traced() {
+  if (std::exchange(may_divert_, false)) {
+    Ref tracer = CallFrameworks("tracer_of", Given());
+    if (tracer.get() != Py_None) tracer_ = arena_.Hold(std::move(tracer));
+  }
+  return tracer_;
+}
+
+Ref Call::Given() const {
+  return Collect(arg_count_ + 2,
+                 [&](int64_t i) { return Ref::Borrow(given_[i] ? given_[i] : Py_None); });
 }
 
 Value Call::ReadTensors(int slot, PyObject* given) {
@@ -159,14 +93,17 @@ Value Call::ReadTensors(int slot, PyObject* given) {
   PyObject* held = arena_.Hold(std::move(items));
   const Py_ssize_t count = PyTuple_Size(held);
   Tensor* tensors = arena_.Array<Tensor>(count);
-  for (Py_ssize_t i = 0; i < count; ++i)
+  for (Py_ssize_t i = 0; i < count && !tracer_; ++i)
     ReadTensor({slot, i}, PyTuple_GetItem(held, i), tensors[i]);
   return Value::Span(Value::kTensors, tensors, count);
 }
 
 void Call::ReadTensor(Place place, PyObject* given, Tensor& tensor) {
-  bool ordinary;
+  bool ordinary = false;
   Framework* framework = Framework::Of(given, ordinary);
+  const bool usual =
+      ordinary && (framework_ ? framework == framework_ : !framework->MayBeTracing());
+  if (!usual && Traced()) return;
   if (!framework) {
     Refuse(place, "must be a tensor (%U), %U", ParamAt(place.slot).text.get(),
            CallFrameworks("not_a_tensor", given).get());
@@ -177,12 +114,17 @@ void Call::ReadTensor(Place place, PyObject* given, Tensor& tensor) {
            Attribute(framework_->adapter(), "name").get(), Label(first_tensor_).get(),
            Attribute(framework->adapter(), "name").get());
   }
-  if (ordinary && framework->ReadFast(given, tensor)) {
+  if (ParamAt(place.slot).csr) {
+    ReadCsr(place, given, tensor);
+  } else if (ordinary && framework->ReadFast(given, tensor)) {
     tensor.object = given;
     tensor.ordinary = true;
   } else {
-    gradient_ |= framework->ReadSlow(given, Subject(place), Written(place.slot), tensor, arena_);
+    if (Traced()) return;
+    framework->ReadSlow(given, Subject(place), Written(place.slot), tensor, arena_);
   }
+  tensor.given = given;
+  gradient_ |= tensor.recording && !direct_;
 }
 
 void Call::ReadDestinations(PyObject* given) {
@@ -197,11 +139,11 @@ void Call::ReadDestinations(PyObject* given) {
           plan_.name.get(), plan_.out_keyword.get(), result_count_,
           CallFrameworks("describe", given).get());
   }
-  for (int i = 0; i < result_count_; ++i) {
+  for (int i = 0; i < result_count_ && !tracer_; ++i) {
     PyObject* entry = bare ? given : PyTuple_GetItem(entries, i);
     if (entry == Py_None) continue;
     const int slot = arg_count_ + i;
-    if (!plan_.results[i].holds_tensors() || plan_.results[i].dynamic) {
+    if (!plan_.results[i].holds_tensors() || plan_.results[i].sized_by_kernel()) {
       Refuse({slot, -1}, "must be None, since the kernel makes that result (%U)",
              plan_.results[i].text.get());
     }

@@ -11,15 +11,18 @@ namespace opwright {
 // What OW_LOG's level must not exceed.
 inline std::atomic<int> log_level{0};
 
+// The `forward` of the PyLayers that a call applies by itself.
+PyObject* PaddleForward(PyObject*, PyObject* const* args, Py_ssize_t count);
+
 class Call {
  public:
-  // Checks everything about the arguments. It writes to none of them, and loads no library.
-  Call(Op& op, PyObject* const* args, Py_ssize_t positional, PyObject* keywords);
+  // A `direct` call takes its tensors as they are: no graph sees it, and no gradient is recorded.
+  Call(Op& op, PyObject* const* args, Py_ssize_t positional, PyObject* keywords, bool direct);
 
   Ref Run();
 
-  // (device, combination, the results' shapes), for opwright.explain.
-  Ref Describe() const;
+  // (device, combination, the results' shapes), for opwright.explain. It loads no library.
+  Ref Describe();
 
  private:
   friend class Host;
@@ -36,6 +39,19 @@ class Call {
   Value ReadTensors(int slot, PyObject* given);
   void ReadTensor(Place place, PyObject* given, Tensor& tensor);
   void ReadDestinations(PyObject* given);
+  bool Traced();  // whether a framework takes the call over, which ends the reading of arguments
+  Ref Given() const;
+
+  // sparse.cc
+  void ReadCsr(Place place, PyObject* given, Tensor& matrix);
+  Ref CsrFault(const Tensor& matrix);  // null if its indices are valid
+  void AllocateCsr(int result, int64_t entries, Tensor& matrix);
+  Ref MakeCsr(const Tensor& matrix) const;
+
+  // record.cc
+  [[noreturn]] void RefuseToRecord();
+  void RecordInPaddle(const Op::Recorder& recorder, PyObject* result);
+  Ref Record(Ref results, const OwValue* packed);
 
   // memory.cc
   void FindDevice();
@@ -45,19 +61,14 @@ class Call {
   void Copy(Place place, Tensor& tensor);
 
   // call.cc
-  Ref SolveInPython();
+  void CheckAll();  // it writes to no argument
   void Solve();
-  [[noreturn]] void Reject();
   Framework& Allocator();
   void AllocateResult(int result);
   void Allocate(int result, const int64_t* sizes, int ndim, Tensor& tensor);
-  OwValue Pack(const Param& param, const Value& value);
   Ref Result(int result, const OwValue& value) const;
-  Ref Intercept();
 
-  const Param& ParamAt(int slot) const {
-    return slot < arg_count_ ? plan_.args[slot] : plan_.results[slot - arg_count_];
-  }
+  const Param& ParamAt(int slot) const { return plan_.ParamAt(slot); }
   bool Written(int slot) const { return slot >= arg_count_ || plan_.args[slot].mut; }
   Ref Label(Place place) const;    // 'xs[1]'
   Ref Subject(Place place) const;  // concat: 'xs[1]'
@@ -86,9 +97,12 @@ class Call {
   Value* slots_;
   Value* shapes_;  // per result: a run, or for a list, a span of runs
   Framework* framework_ = nullptr;
-  Place first_tensor_{};   // the one that decided the framework
-  bool gradient_ = false;  // some argument is recording one
-  bool writes_;            // there is a `mut` argument or a destination
+  Place first_tensor_{};  // the one that decided the framework
+  const bool direct_;
+  bool may_divert_;
+  PyObject* tracer_ = nullptr;  // the adapter that takes the call over
+  bool gradient_ = false;       // some argument is recording one
+  bool writes_;                 // there is a `mut` argument or a destination
   OwDevice device_ = kCpu;
   int combination_ = 0;
 };

@@ -3,8 +3,7 @@
 #include <dlfcn.h>
 
 #include <map>
-
-#include "python.h"
+#include <mutex>
 
 namespace opwright {
 namespace {
@@ -21,6 +20,7 @@ struct Driver {
   int (*current_device)(int*) = Find<int(int*)>("cuCtxGetDevice");
   int (*get_device)(int*, int) = Find<int(int*, int)>("cuDeviceGet");
   int (*retain_primary)(void**, int) = Find<int(void**, int)>("cuDevicePrimaryCtxRetain");
+  std::mutex mutex;
   std::map<int, void*> primary;  // retained for the life of the process
 };
 
@@ -31,27 +31,24 @@ Driver& TheDriver() {
 
 }  // namespace
 
-void DeviceGuard::Enter(int ordinal) {
+int DeviceGuard::Enter(int ordinal) {
   Driver& driver = TheDriver();
   // A library that only describes devices has no contexts, and no launch can succeed on it.
   if (!driver.get_current || !driver.set_current || !driver.current_device || !driver.get_device ||
       !driver.retain_primary)
-    return;
-  const auto check = [&](int error) {
-    if (error)
-      Raise(errors.unavailable, "cuda:%d cannot be made current: the driver returned error %d",
-            ordinal, error);
-  };
+    return 0;
   void* current = nullptr;
-  int wanted, actual = -1;
-  check(driver.get_device(&wanted, ordinal));
-  check(driver.get_current(&current));
-  if (current) check(driver.current_device(&actual));
-  if (actual == wanted) return;
+  int wanted, actual = -1, error;
+  if ((error = driver.get_device(&wanted, ordinal)) || (error = driver.get_current(&current)) ||
+      (current && (error = driver.current_device(&actual))) || actual == wanted)
+    return error;
+  const std::lock_guard lock(driver.mutex);
   void*& primary = driver.primary[wanted];
-  if (!primary) check(driver.retain_primary(&primary, wanted));
-  check(driver.set_current(primary));
+  if ((!primary && (error = driver.retain_primary(&primary, wanted))) ||
+      (error = driver.set_current(primary)))
+    return error;
   previous_ = current ? current : this;
+  return 0;
 }
 
 // A thread that had no context is left with none, so that it still defaults to device 0.

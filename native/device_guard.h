@@ -4,25 +4,29 @@
 
 namespace opwright {
 
-// Makes a device current on this thread, and restores the previous one. Construct it with the GIL.
+// Makes a device current on this thread, and restores the previous one.
 //
 // It works through the CUDA driver, because every op library and framework has its own CUDA runtime
 // and they all follow the driver's current context.
 class DeviceGuard {
  public:
   explicit DeviceGuard(OwDevice device) {
-    if (device.type == OW_DEVICE_CUDA) Enter(device.id);
+    if (device.type == OW_DEVICE_CUDA) error_ = Enter(device.id);
   }
   DeviceGuard(const DeviceGuard&) = delete;
   ~DeviceGuard() {
     if (previous_) Leave();
   }
 
+  // The driver's error, or 0.
+  int error() const { return error_; }
+
  private:
-  void Enter(int ordinal);
+  int Enter(int ordinal);
   void Leave();
 
   void* previous_ = nullptr;
+  int error_ = 0;
 };
 
 }  // namespace opwright

@@ -31,6 +31,8 @@ inline int64_t ItemSize(DType dtype) { return kDTypes[dtype].dlpack.bits / 8; }
 
 inline bool IsComplex(DType dtype) { return dtype >= kComplex64; }
 
+inline bool IsInexact(DType dtype) { return dtype >= kFloat16; }
+
 inline DType ComputeType(DType dtype) {
   const bool narrow =
       dtype == kFloat16 || dtype == kBFloat16 || dtype == kFloat8E4M3 || dtype == kFloat8E5M2;

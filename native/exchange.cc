@@ -1,7 +1,7 @@
 // The fast paths of torch and Paddle, over DLPack's C exchange API.
 //
 // That API also hands out tensors that a kernel must not take as they are: ones that record
-// gradients, lazy negations, ones being traced. The guards here send those to the adapter.
+// gradients, lazy negations, ones being traced. The guards here find those.
 #include "framework.h"
 
 namespace opwright {
@@ -94,18 +94,25 @@ class Torch : public Exchange {
  public:
   using Exchange::Exchange;
 
+  // Whether a dispatch mode, torch.func, forward-mode differentiation or torch.jit.trace is active.
+  bool MayBeTracing() override {
+    return PyDict_GetItem(dispatch_globals_, in_dispatch_mode_) != Py_False || Dual() ||
+           IsTrue(PyObject_CallNoArgs(is_tracing_)) ||
+           IsTrue(PyObject_CallNoArgs(is_transforming_));
+  }
+
   bool ReadFast(PyObject* object, Tensor& tensor) override {
-    return !Transforming() && View(object, tensor) &&
-           !(requires_grad_.Of(object) && GradEnabled()) && !IsTrue(CallWith(is_neg_, object)) &&
-           !(IsComplex(tensor.dtype) && IsTrue(CallWith(is_conj_, object)));
+    if (!View(object, tensor) || IsTrue(CallWith(is_neg_, object)) ||
+        (IsComplex(tensor.dtype) && IsTrue(CallWith(is_conj_, object))))
+      return false;
+    tensor.recording = requires_grad_.Of(object) && GradEnabled();
+    return true;
   }
 
  private:
-  // Whether a dispatch mode, forward-mode differentiation or torch.jit.trace is active.
-  bool Transforming() const {
-    if (PyDict_GetItem(dispatch_globals_, in_dispatch_mode_) != Py_False) return true;
+  bool Dual() const {
     PyObject* level = PyDict_GetItem(forward_ad_globals_, forward_ad_level_);
-    return !level || AsInt(level) >= 0 || IsTrue(PyObject_CallNoArgs(is_tracing_));
+    return !level || AsInt(level) >= 0;
   }
 
   // Not through the exchange API, whose tensors can never be resized.
@@ -126,6 +133,7 @@ class Torch : public Exchange {
   Ref new_empty_ = Attribute(tensor_class_, "new_empty");
   Ref empty_like_ = Attribute(adapter_, "empty_like");
   Ref is_tracing_ = Attribute(adapter_, "is_tracing");
+  Ref is_transforming_ = Attribute(adapter_, "is_transforming");
   Ref dispatch_globals_ = Attribute(adapter_, "dispatch_globals");
   Ref forward_ad_globals_ = Attribute(adapter_, "forward_ad_globals");
   Ref in_dispatch_mode_ = Ref::Own(PyUnicode_InternFromString("_is_in_torch_dispatch_mode"));
@@ -136,9 +144,15 @@ class Paddle : public Exchange {
  public:
   using Exchange::Exchange;
 
+  // Paddle has no tracer in static mode.
+  bool MayBeTracing() override {
+    return Ref::Own(PyObject_GetAttr(thread_state_, tracer_)).get() == Py_None;
+  }
+
   bool ReadFast(PyObject* object, Tensor& tensor) override {
-    return IsTrue(CallWith(is_dense_, object)) && (stop_gradient_.Of(object) || !GradEnabled()) &&
-           View(object, tensor);
+    if (!IsTrue(CallWith(is_dense_, object)) || !View(object, tensor)) return false;
+    tensor.recording = !stop_gradient_.Of(object) && IsInexact(tensor.dtype) && GradEnabled();
+    return true;
   }
 
  private:
@@ -158,6 +172,8 @@ class Paddle : public Exchange {
 
   Property stop_gradient_{tensor_class_, "stop_gradient"};
   Ref is_dense_ = Attribute(tensor_class_, "is_dense");
+  Ref thread_state_ = Attribute(adapter_, "thread_state");
+  Ref tracer_ = Ref::Own(PyUnicode_InternFromString("_dygraph_tracer_"));
 };
 
 }  // namespace

@@ -71,7 +71,7 @@ Framework* Framework::Of(PyObject* object, bool& ordinary) {
   return framework;
 }
 
-bool Framework::ReadSlow(PyObject* object, PyObject* subject, bool written, Tensor& tensor,
+void Framework::ReadSlow(PyObject* object, PyObject* subject, bool written, Tensor& tensor,
                          Arena& arena) {
   PyObject* view = arena.Hold(Ref::Own(
       PyObject_CallMethod(adapter_, "view", "OOO", object, subject, written ? Py_True : Py_False)));
@@ -92,10 +92,10 @@ bool Framework::ReadSlow(PyObject* object, PyObject* subject, bool written, Tens
   tensor.Set(reinterpret_cast<void*>(address), device, dtype, ndim, sizes, steps,
              dtype == kOtherDType ? 1 : ItemSize(dtype));
   tensor.readonly = readonly;
+  tensor.recording = gradient;
   tensor.ordinary = false;
   if (!address && !tensor.empty)
     Raise(errors.argument, "%U has no memory behind it. Pass a tensor that holds data.", subject);
-  return gradient;
 }
 
 void Framework::Allocate(DType dtype, const int64_t* sizes, int ndim, OwDevice device,

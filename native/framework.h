@@ -24,12 +24,14 @@ class Framework {
 
   PyObject* adapter() const { return adapter_; }
 
+  // Whether the framework may be tracing or transforming. Its adapter then has the last word.
+  virtual bool MayBeTracing() { return false; }
+
   // Reads an ordinary tensor. False, with no error set, for any other.
   virtual bool ReadFast(PyObject*, Tensor&) { return false; }
 
-  // Reads any tensor through the adapter. `subject` starts the message of a refusal. Returns
-  // whether the tensor is recording a gradient.
-  bool ReadSlow(PyObject* object, PyObject* subject, bool written, Tensor& tensor, Arena& arena);
+  // Reads any dense tensor through the adapter. `subject` starts the message of a refusal.
+  void ReadSlow(PyObject* object, PyObject* subject, bool written, Tensor& tensor, Arena& arena);
 
   // Allocates a contiguous tensor. `model` is null, or an ordinary tensor of that dtype and device.
   void Allocate(DType dtype, const int64_t* sizes, int ndim, OwDevice device, const Tensor* model,

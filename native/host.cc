@@ -1,28 +1,14 @@
 #include "host.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
 
 #include "device_guard.h"
 #include "pool.h"
+#include "shapes.h"
+#include "values.h"
 
 namespace opwright {
-namespace {
-
-// At exit Python ends a daemon thread that asks for the GIL by unwinding it, which would run our
-// destructors without the GIL. Such a thread waits here for the process to end instead.
-template <class Take>
-void TakeGil(Take take) {
-  try {
-    take();
-  } catch (...) {
-    for (;;) pause();
-  }
-}
-
-}  // namespace
 
 const OwHost Host::kServices = {
     OW_ABI_VERSION,
@@ -60,6 +46,10 @@ Host::~Host() {
 void Host::Invoke() {
   {
     const DeviceGuard guard(device);
+    if (guard.error()) {
+      Raise(errors.unavailable, "cuda:%d cannot be made current: the driver returned error %d",
+            device.id, guard.error());
+    }
     PyThreadState* const thread = PyEval_SaveThread();
     choice_.library->invoke(choice_.kernel, this);
     TakeGil([&] { PyEval_RestoreThread(thread); });
@@ -74,12 +64,20 @@ void Host::Invoke() {
   }
   for (int i = 0; i < call_.result_count_; ++i) {
     const Param& result = call_.plan_.results[i];
-    if (result.dynamic && call_.shapes_[i].known() && !call_.slots_[call_.arg_count_ + i].known()) {
-      RaiseFailure(
-          nullptr, 0,
-          Ref::Own(PyUnicode_FromFormat("the kernel returned without allocating '%U'. Call "
-                                        "%U.allocate({...}), with zero if it is empty.",
-                                        result.name.get(), result.name.get())));
+    if (!result.sized_by_kernel() || !call_.shapes_[i].known()) continue;
+    const Value& made = call_.slots_[call_.arg_count_ + i];
+    if (!made.known()) {
+      RaiseFailure(nullptr, 0,
+                   Ref::Own(PyUnicode_FromFormat(
+                       "the kernel returned without allocating '%U'. Call %U.allocate(%s), with "
+                       "zero if it is empty.",
+                       result.name.get(), result.name.get(), result.csr ? "nnz" : "{...}")));
+    }
+    // Frameworks trust a matrix's indices, and crash later on bad ones.
+    if (const Ref fault = result.csr ? call_.CsrFault(*made.tensors) : Ref()) {
+      RaiseFailure(nullptr, 0,
+                   Ref::Own(PyUnicode_FromFormat("the kernel left '%U' malformed: %U",
+                                                 result.name.get(), fault.get())));
     }
   }
 }
@@ -133,8 +131,10 @@ void* Host::Scratch(OwCall* call, uint64_t bytes) {
 
 const OwTensor* Host::Allocate(OwCall* call, int64_t result, const int64_t* sizes, int32_t count) {
   Host& self = *static_cast<Host*>(call);
-  return static_cast<OwTensor*>(
-      self.WithPython([&] { return &self.AllocateResult(int(result), sizes, count)->view; }));
+  return static_cast<OwTensor*>(self.WithPython([&] {
+    Tensor& made = *self.AllocateResult(int(result), sizes, count);
+    return made.parts ? const_cast<OwTensor*>(PackCsr(made, self.call_.arena_)) : &made.view;
+  }));
 }
 
 Tensor* Host::AllocateResult(int result, const int64_t* sizes, int count) {
@@ -148,26 +148,18 @@ Tensor* Host::AllocateResult(int result, const int64_t* sizes, int count) {
                      param.text.get(), IntTuple(sizes, count).get(), why)));
   };
   if (slot.known()) refuse(" after it had been allocated already");
-  const bool whole = count == declared.size;
-  if (!whole && count != std::count(declared.ints, declared.ints + declared.size, -1))
-    refuse(". Give its whole shape, or only its '?' sizes.");
-  int64_t shape[OW_MAX_RANK];
-  auto item = param.shape.begin();
-  for (int i = 0, next = 0; i < declared.size; ++i) {
-    const bool open = declared.ints[i] < 0;
-    shape[i] = whole || open ? sizes[next++] : declared.ints[i];
-    if (shape[i] < 0 || (!open && shape[i] != declared.ints[i]))
-      refuse(", which do not fit the declaration");
-    if (!open) continue;
-    item = std::find_if(item, param.shape.end(),
-                        [](const Item& one) { return one.dim == Dim::kDynamic; });
-    Value& name = call_.slots_[item++->slot];
-    if (name.known() && name.integer != shape[i])
-      refuse(", but that '?' size has another value already");
-    name = Value::Int(shape[i]);
-  }
   Tensor* tensor = call_.arena_.Array<Tensor>(1);
-  call_.Allocate(result, shape, int(declared.size), *tensor);
+  if (param.csr) {
+    const bool narrow = call_.plan_.IndexOf(param, call_.combination_) == kInt32;
+    if (*sizes < 0) refuse(". Give its number of entries.");
+    if (narrow && *sizes > INT32_MAX) refuse(", too many entries for int32. Use int64 indices.");
+    call_.AllocateCsr(result, *sizes, *tensor);
+  } else {
+    int64_t shape[OW_MAX_RANK];
+    if (const char* why = SolveDynamic(param, declared, sizes, count, call_.slots_, shape))
+      refuse(why);
+    call_.Allocate(result, shape, int(declared.size), *tensor);
+  }
   slot = Value::Span(Value::kTensor, tensor, 1);
   return tensor;
 }

@@ -47,13 +47,16 @@ void Call::FindDevice() {
 void Call::Copy(Place place, Tensor& tensor) {
   const Ref copy =
       Ref::Own(PyObject_CallMethod(framework_->adapter(), "copy", "(O)", tensor.object));
+  const bool recording = tensor.recording;
   framework_->ReadSlow(copy, Subject(place), false, tensor, arena_);
+  tensor.recording = recording;
   if (!tensor.contiguous || !tensor.aligned)
     Refuse(place, "could not be copied into contiguous, aligned memory");
 }
 
 void Call::FixLayouts() {
   ForEachTensor([&](Place place, Tensor& tensor) {
+    if (tensor.parts) return;  // reading it has laid out its parts
     const bool strided = ParamAt(place.slot).strided, written = Written(place.slot);
     if (!written && !strided) {
       if (!tensor.contiguous || !tensor.aligned) Copy(place, tensor);
@@ -106,7 +109,7 @@ void Call::CheckOverlaps() {
     ForEachTensor([&](Place other_place, Tensor& other) {
       if (&other == &written || !Overlap(written, other)) return;
       if (place.slot >= arg_count_ || Written(other_place.slot) ||
-          ParamAt(other_place.slot).strided) {
+          ParamAt(other_place.slot).strided || other.parts) {
         Refuse(place, "is written, and shares memory with %U. Pass separate tensors.",
                Label(other_place).get());
       }

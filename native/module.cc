@@ -7,7 +7,10 @@
 #endif
 
 #include "call.h"
+#include "graph.h"
 #include "pool.h"
+#include "values.h"
+#include "xla.h"
 
 namespace opwright {
 namespace {
@@ -26,12 +29,6 @@ PyModuleDef op_holder = {PyModuleDef_HEAD_INIT,
 
 Op*& OpIn(PyObject* holder) { return *static_cast<Op**>(PyModule_GetState(holder)); }
 
-Op* OpOf(PyObject* function) {
-  PyObject* holder = PyCFunction_Check(function) ? PyCFunction_GetSelf(function) : nullptr;
-  return holder && PyModule_Check(holder) && PyModule_GetDef(holder) == &op_holder ? OpIn(holder)
-                                                                                   : nullptr;
-}
-
 template <class Function>
 PyCFunction AsMethod(Function* function) {
   return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
@@ -39,7 +36,7 @@ PyCFunction AsMethod(Function* function) {
 
 PyObject* CallOp(PyObject* holder, PyObject* const* args, Py_ssize_t positional,
                  PyObject* keywords) {
-  return Guarded([&] { return Call(*OpIn(holder), args, positional, keywords).Run(); });
+  return Guarded([&] { return Call(*OpIn(holder), args, positional, keywords, false).Run(); });
 }
 
 PyObject* MakeOp(PyObject*, PyObject* args) {
@@ -66,12 +63,40 @@ PyObject* BoundOp(PyObject*, PyObject* function) {
   });
 }
 
-PyObject* Describe(PyObject*, PyObject* const* args, Py_ssize_t positional, PyObject* keywords) {
+Op& OpFirst(PyObject* const* args, Py_ssize_t positional) {
+  Op* op = positional ? OpOf(args[0]) : nullptr;
+  if (!op) Raise(PyExc_TypeError, "%s", "the first argument must be an op");
+  return *op;
+}
+
+template <Ref (Call::*kAction)()>
+PyObject* Direct(PyObject*, PyObject* const* args, Py_ssize_t positional, PyObject* keywords) {
   return Guarded([&] {
-    Op* op = positional ? OpOf(args[0]) : nullptr;
-    if (!op) Raise(PyExc_TypeError, "%s takes an op first", "describe");
-    return Call(*op, args + 1, positional - 1, keywords).Describe();
+    return (Call(OpFirst(args, positional), args + 1, positional - 1, keywords, true).*kAction)();
   });
+}
+
+PyObject* PlainAttribute(PyObject*, PyObject* args) {
+  return Guarded([&] {
+    PyObject *function, *given;
+    unsigned slot;
+    Check(PyArg_ParseTuple(args, "OIO", &function, &slot, &given));
+    const Plan& plan = OpFirst(&function, 1).Load();
+    if (slot >= plan.args.size() || plan.args[slot].holds_tensors())
+      Raise(PyExc_IndexError, "argument %u is no attribute", slot);
+    const Param& param = plan.args[slot];
+    if (given == Py_None && param.optional) return Ref::Borrow(given);
+    Arena arena;
+    return ToPython(param.kind, ReadAttribute(param, given, arena));
+  });
+}
+
+PyObject* GraphApi(PyObject*, PyObject*) {
+  return PyLong_FromVoidPtr(const_cast<OwGraphApi*>(&kGraphApi));
+}
+
+PyObject* XlaHandler(PyObject*, PyObject* on_gpu) {
+  return PyCapsule_New(XlaHandlerFor(on_gpu == Py_True), nullptr, nullptr);
 }
 
 PyObject* OpenLibrary(PyObject*, PyObject* args) {
@@ -133,7 +158,12 @@ void AfterFork() {
 PyMethodDef methods[] = {
     {"make_op", &MakeOp, METH_VARARGS, nullptr},
     {"bound_op", &BoundOp, METH_O, nullptr},
-    {"describe", AsMethod(&Describe), METH_FASTCALL | METH_KEYWORDS, nullptr},
+    {"describe", AsMethod(&Direct<&Call::Describe>), METH_FASTCALL | METH_KEYWORDS, nullptr},
+    {"call_direct", AsMethod(&Direct<&Call::Run>), METH_FASTCALL | METH_KEYWORDS, nullptr},
+    {"plain_attribute", &PlainAttribute, METH_VARARGS, nullptr},
+    {"paddle_forward", AsMethod(&PaddleForward), METH_FASTCALL, nullptr},
+    {"graph_api", &GraphApi, METH_NOARGS, nullptr},
+    {"xla_handler", &XlaHandler, METH_O, nullptr},
     {"open_library", &OpenLibrary, METH_VARARGS, nullptr},
     {"configure", &Configure, METH_VARARGS, nullptr},
     {"forget_choices", &ForgetChoices, METH_NOARGS, nullptr},
@@ -152,6 +182,13 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT,
                           nullptr};
 
 }  // namespace
+
+Op* OpOf(PyObject* function) {
+  PyObject* holder = PyCFunction_Check(function) ? PyCFunction_GetSelf(function) : nullptr;
+  return holder && PyModule_Check(holder) && PyModule_GetDef(holder) == &op_holder ? OpIn(holder)
+                                                                                   : nullptr;
+}
+
 }  // namespace opwright
 
 PyMODINIT_FUNC PyInit__native() {

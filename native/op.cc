@@ -11,6 +11,24 @@ const Plan& Op::Load() {
   return *plan_;
 }
 
+const Op::Recorder& Op::RecorderFor(PyObject* adapter) {
+  for (const Recorder& known : recorders_) {
+    if (known.adapter == adapter) return known;
+  }
+  Recorder made{};
+  made.adapter = adapter;
+  made.function = Ref::Own(PyObject_CallMethod(adapter, "recorder", "(O)", bound.get()));
+  if (PyObject_HasAttrString(made.function, "quick")) {
+    const Ref quick = Attribute(made.function, "quick"), slots = Attribute(quick, "saved");
+    made.paddle_apply = Attribute(quick, "apply");
+    made.paddle_join = Attribute(quick, "join");
+    made.paddle_token = Attribute(quick, "token");
+    for (Py_ssize_t i = 0; i < PyTuple_Size(slots); ++i)
+      made.saved.push_back(int(AsInt(PyTuple_GetItem(slots, i))));
+  }
+  return recorders_.emplace_back(std::move(made));
+}
+
 const Choice& Op::Resolve(OwDevice device, int combination) {
   const uint64_t asked_in = generation;
   const Ref answer =

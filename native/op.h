@@ -30,6 +30,16 @@ struct Op {
     return Resolve(device, combination);
   }
 
+  // What records this op's calls in one framework's autograd.
+  struct Recorder {
+    PyObject* adapter;
+    Ref function;
+    // If these are set, the call module applies the PyLayers itself, and saves these arguments.
+    Ref paddle_apply, paddle_join, paddle_token;
+    std::vector<int> saved;
+  };
+  const Recorder& RecorderFor(PyObject* adapter);
+
   static inline std::atomic<uint64_t> generation{0};
 
   std::string name, doc;
@@ -51,6 +61,10 @@ struct Op {
   std::deque<Choice> choices_;  // only grows: a running call may point into it
   std::vector<Chosen> chosen_;
   uint64_t seen_generation_ = 0;
+  std::deque<Recorder> recorders_;
 };
+
+// The op behind a function that `make_op` made, or null for any other object.
+Op* OpOf(PyObject* function);
 
 }  // namespace opwright

@@ -34,12 +34,15 @@ Param::Param(PyObject* written)
       kind(Kind(Number(written, "kind"))),
       dtype(DType(Number(written, "dtype"))),
       variable(Number(written, "variable")),
+      index_dtype(DType(Number(written, "index_dtype"))),
+      index_variable(Number(written, "index_variable")),
       optional(Number(written, "optional")),
       compute(Number(written, "compute")),
       mut(Number(written, "mut")),
       strided(Number(written, "strided")),
       host(Number(written, "host")),
       dynamic(Number(written, "dynamic")),
+      csr(Number(written, "csr")),
       shape(Each<Item>(written, "shape")) {
   if (Number(written, "has_default")) default_value = Attribute(written, "default");
   const Ref test = Attribute(written, "condition");

@@ -25,14 +25,17 @@ struct Item {
 struct Param {
   explicit Param(PyObject* written);
   bool holds_tensors() const { return kind <= Kind::kTensors; }
+  bool sized_by_kernel() const { return dynamic || csr; }
 
   Ref name, text;
   Ref subject;        // "op: result 'name'", to start a message
   Ref default_value;  // null if there is none
   Kind kind;
-  DType dtype;   // if it is fixed
-  int variable;  // otherwise the type variable; else -1
-  bool optional, compute, mut, strided, host, dynamic;
+  DType dtype;        // if it is fixed
+  int variable;       // otherwise the type variable; else -1
+  DType index_dtype;  // likewise for the indices of a CSR matrix
+  int index_variable;
+  bool optional, compute, mut, strided, host, dynamic, csr;
   std::vector<Item> shape;
   std::optional<Expression> condition;
 };
@@ -41,11 +44,21 @@ struct Param {
 struct Plan {
   explicit Plan(PyObject* written);
 
+  const Param& ParamAt(int slot) const {
+    return slot < int(args.size()) ? args[slot] : results[slot - args.size()];
+  }
+
   // The dtype of `param` under a combination of types.
   DType DTypeOf(const Param& param, int combination) const {
     if (param.variable < 0) return param.dtype;
     const DType dtype = combinations[combination * variable_count + param.variable];
     return param.compute ? ComputeType(dtype) : dtype;
+  }
+
+  DType IndexOf(const Param& param, int combination) const {
+    return param.index_variable < 0
+               ? param.index_dtype
+               : combinations[combination * variable_count + param.index_variable];
   }
 
   struct Keyword {

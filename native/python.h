@@ -2,8 +2,10 @@
 #pragma once
 
 #include <Python.h>
+#include <unistd.h>
 
 #include <cstdint>
+#include <initializer_list>
 #include <new>
 #include <utility>
 
@@ -59,6 +61,19 @@ inline Ref IntTuple(const int64_t* values, int64_t count) {
   return tuple;
 }
 
+// A tuple of make(0), make(1) and so on.
+template <class Make>
+Ref Collect(int64_t count, Make make) {
+  Ref tuple = Ref::Own(PyTuple_New(count));
+  for (int64_t i = 0; i < count; ++i) PyTuple_SetItem(tuple, i, make(i).release());
+  return tuple;
+}
+
+// The items as a tuple, which no other thread can change. Null if `given` is no list or tuple.
+inline Ref Snapshot(PyObject* given) {
+  return PyTuple_Check(given) || PyList_Check(given) ? Ref::Own(PySequence_Tuple(given)) : Ref();
+}
+
 // The name of an object's type, for a message.
 inline Ref TypeName(PyObject* object) {
   return Ref::Own(object == Py_None ? PyUnicode_FromString("None")
@@ -76,6 +91,43 @@ template <class... Parts>
                                                         Parts... parts) {
   PyErr_Format(type, format, parts...);
   throw Raised{};
+}
+
+// Takes the current exception, so that Python can be called. It is dropped unless it is raised
+// again.
+class PendingError {
+ public:
+  PendingError() { PyErr_Fetch(&type_, &value_, &traceback_); }
+  PendingError(const PendingError&) = delete;
+  ~PendingError() {
+    for (PyObject* part : {type_, value_, traceback_}) Py_XDECREF(part);
+  }
+
+  // As Python would print it.
+  Ref Text() {
+    PyErr_NormalizeException(&type_, &value_, &traceback_);
+    return Ref::Own(PyUnicode_FromFormat("%U: %S", TypeName(value_).get(), value_));
+  }
+
+  [[noreturn]] void Raise() {
+    PyErr_Restore(std::exchange(type_, nullptr), std::exchange(value_, nullptr),
+                  std::exchange(traceback_, nullptr));
+    throw Raised{};
+  }
+
+ private:
+  PyObject *type_, *value_, *traceback_;
+};
+
+// At exit Python ends a daemon thread that asks for the GIL by unwinding it, which would run our
+// destructors without the GIL. Such a thread waits here for the process to end instead.
+template <class Take>
+void TakeGil(Take take) {
+  try {
+    take();
+  } catch (...) {
+    for (;;) pause();
+  }
 }
 
 // Runs `body` at the boundary to Python, which takes null for an error.

@@ -170,6 +170,7 @@ bool Agrees(const Plan& plan, const Value* slots, int combination) {
     if (!slots[i].known() || !(arg.holds_tensors() || arg.kind == Kind::kDType)) continue;
     const DType wanted = plan.DTypeOf(arg, combination);
     if (arg.kind == Kind::kDType && slots[i].integer != wanted) return false;
+    if (arg.csr && slots[i].tensors->parts->dtype != plan.IndexOf(arg, combination)) return false;
     for (int64_t j = 0; j < slots[i].size; ++j) {
       if (slots[i].tensors[j].dtype != wanted) return false;
     }
@@ -184,6 +185,28 @@ int SolveTypes(const Plan& plan, const Value* slots) {
     if (Agrees(plan, slots, combination)) return combination;
   }
   return -1;
+}
+
+const char* SolveDynamic(const Param& result, const Value& declared, const int64_t* sizes,
+                         int count, Value* slots, int64_t* shape) {
+  const bool whole = count == declared.size;
+  if (!whole && count != std::count(declared.ints, declared.ints + declared.size, -1))
+    return ". Give its whole shape, or only its '?' sizes.";
+  auto item = result.shape.begin();
+  for (int i = 0, next = 0; i < declared.size; ++i) {
+    const bool open = declared.ints[i] < 0;
+    shape[i] = whole || open ? sizes[next++] : declared.ints[i];
+    if (shape[i] < 0 || (!open && shape[i] != declared.ints[i]))
+      return ", which do not fit the declaration";
+    if (!open) continue;
+    item = std::find_if(item, result.shape.end(),
+                        [](const Item& one) { return one.dim == Dim::kDynamic; });
+    Value& name = slots[item++->slot];
+    if (name.known() && name.integer != shape[i])
+      return ", but that '?' size has another value already";
+    name = Value::Int(shape[i]);
+  }
+  return nullptr;
 }
 
 bool SolveShapes(const Plan& plan, Value* slots, Value* shapes, Arena& arena) {

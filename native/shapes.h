@@ -13,4 +13,9 @@ int SolveTypes(const Plan& plan, const Value* slots);
 // rejects.
 bool SolveShapes(const Plan& plan, Value* slots, Value* shapes, Arena& arena);
 
+// Completes the `declared` shape of a result with the sizes that its kernel asks for. Returns null,
+// or the end of a sentence that says what is wrong with them.
+const char* SolveDynamic(const Param& result, const Value& declared, const int64_t* sizes,
+                         int count, Value* slots, int64_t* shape);
+
 }  // namespace opwright

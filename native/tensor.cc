@@ -77,7 +77,8 @@ void Tensor::Set(void* data, OwDevice device, DType type, int ndim, const int64_
   dtype = type;
   const DType sized = type == kOtherDType ? kUInt8 : type;  // such a tensor never reaches a kernel
   view = {data, device, ndim, kDTypes[sized].dlpack, shape, strides, 0};
-  empty = false;
+  parts = nullptr;
+  recording = empty = false;
   contiguous = true;
   uint64_t dense = 1;
   for (int i = ndim - 1; i >= 0; --i) {
@@ -100,6 +101,7 @@ void Tensor::Set(void* data, OwDevice device, DType type, int ndim, const int64_
 }
 
 bool Overlap(const Tensor& a, const Tensor& b) {
+  if (b.parts) return Overlap(a, b.parts[0]) || Overlap(a, b.parts[1]) || Overlap(a, b.parts[2]);
   if (a.empty || b.empty || a.view.device != b.view.device) return false;
   const Extent first(a), second(b);
   if (first.end <= second.begin || second.end <= first.begin) return false;

@@ -12,17 +12,20 @@ namespace opwright {
 struct Tensor {
   OwTensor view;
   PyObject* object;  // alive until the call ends
+  PyObject* given;   // what the caller passed, of which `object` may be a copy
+  Tensor* parts;     // of a CSR matrix: its row offsets, columns and values. Otherwise null
   DType dtype;
   bool empty;
   bool contiguous;
   bool aligned;
   bool readonly;
-  bool ordinary;  // read by a fast path, so the framework's own allocators can take it as a model
+  bool recording;  // using it now must be recorded for a gradient
+  bool ordinary;   // read by a fast path, so the framework's own allocators can take it as a model
   int64_t shape[OW_MAX_RANK];
   int64_t strides[OW_MAX_RANK];
 
-  // Fills in everything but `object`, `readonly` and `ordinary`. `stride_unit` is the number of
-  // stride steps in an element, and `given_strides` may be null for contiguous data.
+  // Fills in everything but the Python objects, `readonly` and `ordinary`. `stride_unit` is the
+  // number of stride steps in an element, and `given_strides` may be null for contiguous data.
   void Set(void* data, OwDevice device, DType type, int ndim, const int64_t* sizes,
            const int64_t* given_strides, int64_t stride_unit);
 
@@ -39,8 +42,8 @@ inline bool operator==(OwDevice a, OwDevice b) { return a.type == b.type && a.id
 inline bool operator!=(OwDevice a, OwDevice b) { return !(a == b); }
 inline constexpr OwDevice kCpu = {OW_DEVICE_CPU, 0};
 
-// Whether two tensors share a byte. Interleaved slices of one buffer do not. Layouts too irregular
-// to decide in a million steps count as sharing.
+// Whether two tensors share a byte. Only `b` may be sparse. Interleaved slices of one buffer do
+// not. Layouts too irregular to decide in a million steps count as sharing.
 bool Overlap(const Tensor& a, const Tensor& b);
 
 // Whether two elements of one tensor may share a byte, as in a broadcast.

@@ -23,6 +23,17 @@ from opwright.targets.dialects import STANDARD_VARIABLES
 for name in [*os.environ]:
     if name.startswith("OPWRIGHT_") or name in (*STANDARD_VARIABLES, "OMP_NUM_THREADS"):
         del os.environ[name]
+os.environ |= {"JAX_NUM_CPU_DEVICES": "2", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    """The user's own cache is left alone, and the tests share one Paddle shim."""
+    usual = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    os.environ.setdefault("PIP_CACHE_DIR", f"{usual}/pip")
+    os.environ.setdefault("HF_HOME", f"{usual}/huggingface")
+    os.environ["XDG_CACHE_HOME"] = str(folder := tmp_path_factory.mktemp("cache"))
+    return folder
 
 
 @pytest.fixture(scope="session")
@@ -34,6 +45,29 @@ def zoo_site(tmp_path_factory):
 def zoo(zoo_site):
     sys.path.append(str(zoo_site))
     return importlib.import_module("zoo.ops")
+
+
+@pytest.fixture(scope="session")
+def slopes_site(tmp_path_factory):
+    return build_site(copy_project(TESTS / "projects/slopes", tmp_path_factory.mktemp("slopes")))
+
+
+@pytest.fixture(scope="session")
+def slopes(slopes_site):
+    sys.path.append(str(slopes_site))
+    return importlib.import_module("slopes.ops")
+
+
+@pytest.fixture(scope="session")
+def sparse_site(tmp_path_factory):
+    example = copy_project(REPOSITORY / "examples/sparse_ops", tmp_path_factory.mktemp("sparse"))
+    return build_site(example, "--targets", BASELINE)
+
+
+@pytest.fixture(scope="session")
+def sparse_ops(sparse_site):
+    sys.path.append(str(sparse_site))
+    return importlib.import_module("sparse_ops")
 
 
 @pytest.fixture(scope="session")
@@ -71,6 +105,16 @@ def torch():
 @pytest.fixture(scope="session")
 def paddle():
     return need_module("paddle")
+
+
+@pytest.fixture(scope="session")
+def jax():
+    return need_module("jax")
+
+
+@pytest.fixture(scope="session")
+def sparse():
+    return need_module("scipy.sparse")
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,10 @@
 """Real launches. These need only torch, nvcc and a GPU: scripts/gpu runs them."""
 
+import re
 import sys
 
 import pytest
-from support import REPOSITORY, TESTS, build_site, copy_project, run
+from support import REPOSITORY, TESTS, build_site, cli, copy_project, run
 
 import opwright
 from opwright.targets.driver import probe_apart
@@ -22,6 +23,16 @@ def gpus():
 @pytest.fixture(scope="module")
 def ladder(gpus, tmp_path_factory):
     return opwright.load(copy_project(TESTS / "projects/ladder", tmp_path_factory.mktemp("ladder")))
+
+
+@pytest.fixture(scope="module")
+def example_folder(gpus, tmp_path_factory):
+    return copy_project(REPOSITORY / "examples/llm_ops", tmp_path_factory.mktemp("example"))
+
+
+@pytest.fixture(scope="module")
+def example(example_folder):
+    return opwright.load(example_folder)
 
 
 def test_each_gpu_runs_its_own_code_and_the_current_one_stays(gpus, ladder, torch):
@@ -53,6 +64,33 @@ def test_a_launch_is_captured_by_a_cuda_graph(gpus, ladder, torch):
     assert x.tolist() == [gpus[0]] * 8
 
 
+def test_a_training_step_is_captured_and_compiled(gpus, example, torch):
+    x = torch.randn(64, 256, device="cuda", requires_grad=True)
+    weight = torch.randn(256, device="cuda", requires_grad=True)
+
+    def step(norm):
+        return torch.autograd.grad(norm(x, weight).square().sum(), [x, weight])
+
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(side):
+        step(example.rms_norm)
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, stream=side):
+        captured = step(example.rms_norm)
+    graph.replay()
+    want = step(lambda x, w: torch.nn.functional.rms_norm(x, [256], w, 1e-6))
+    compiled = torch.compile(
+        lambda x, w: example.rms_norm(x, w), fullgraph=True, mode="reduce-overhead"
+    )
+    for got in (captured, step(compiled)):
+        torch.testing.assert_close(got, want, rtol=1e-3, atol=1e-3)
+
+
+def test_opwright_test_passes_the_example_on_the_gpu(gpus, example_folder):
+    output = cli("test", example_folder, "--targets", "native", "--frameworks", "torch,jax")
+    assert re.search(r"^rms_norm_grad +passed +passed +passed", output, re.M)
+
+
 def test_a_failed_launch_is_raised_and_the_next_one_works(gpus, ladder, torch):
     x = torch.zeros(8, device="cuda")
     with pytest.raises(opwright.KernelError, match="CUDA error"):
@@ -61,8 +99,8 @@ def test_a_failed_launch_is_raised_and_the_next_one_works(gpus, ladder, torch):
     assert x.tolist() == [gpus[0]] * 8
 
 
-def test_the_examples_kernels(gpus, tmp_path):
-    project = copy_project(REPOSITORY / "examples/llm_ops", tmp_path)
+def test_the_examples_kernels(example_folder):
+    project = example_folder
     site = build_site(project, "--targets", "native")
     output = run(sys.executable, "-m", "pytest", "-m", "gpu", cwd=project, env={"PYTHONPATH": site})
     assert "skipped" not in output.splitlines()[-1]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -86,7 +87,7 @@ def test_the_example_is_one_wheel_for_seven_targets(example_wheel):
         *gpus,
     ]
     assert [one["images"] for one in libraries] == [[], [], [], *gpus]
-    assert {len(one["ops"]) for one in libraries} == {6}
+    assert {len(one["ops"]) for one in libraries} == {9}
 
 
 @on_x86
@@ -112,6 +113,49 @@ def test_the_example_passes_its_own_tests(example_site, torch, ml_dtypes):
 def test_the_example_from_three_frameworks(example_site, torch, paddle):
     output = run(sys.executable, EXAMPLE / "demo.py", env={"PYTHONPATH": example_site}).lower()
     assert all(word in output for word in ("numpy", "torch", "paddle", "why:"))
+
+
+def test_one_wheel_trains_as_each_frameworks_own_ops_do(example_site, torch, paddle, jax):
+    output = run(sys.executable, EXAMPLE / "train.py", env={"PYTHONPATH": example_site})
+    found = re.findall(r"^(\w+ \w+): the loss goes from (\S+) to (\S+), and matches", output, re.M)
+    assert [mode for mode, _, _ in found] == [
+        *("torch eager", "torch compiled", "paddle eager", "paddle static", "jax jit")
+    ]
+    assert all(float(last) < float(first) / 2 for _, first, last in found)
+
+
+def test_opcheck_passes_for_every_op_of_the_example(example_site, torch):
+    code = """
+        import llm_ops, torch
+
+        def normal(*shape, recording=False):
+            return torch.randn(shape, requires_grad=recording)
+
+        x, v, g = normal(3, 8, recording=True), normal(8, recording=True), normal(3, 8)
+        calls = {
+            "rms_norm": (x, v),
+            "rms_norm_grad": (g, normal(8), g, 1e-6),
+            "fused_add_rms_norm": (normal(3, 8), normal(3, 8), normal(8)),
+            "layer_norm": (x, None, v),
+            "layer_norm_grad": (g, None, [8], g, 1e-6),
+            "silu_and_mul": (x,),
+            "silu_and_mul_grad": (g, normal(3, 4)),
+            "rotary_embedding": (torch.arange(3), normal(3, 2, 8), None, normal(5, 8)),
+            "get_padding_offset": (torch.ones(2, 3, dtype=torch.int64), torch.tensor([1, 2])),
+        }
+        assert sorted(calls) == sorted(llm_ops.__all__)
+        for name, args in calls.items():
+            print(*set(torch.library.opcheck(getattr(torch.ops.llm_ops, name), args).values()))
+    """
+    assert python(code, example_site).count("SUCCESS\n") == 9
+
+
+def test_opwright_test_passes_the_example(installed, example_wheel):
+    # It finds the libraries built, and that this environment has no framework.
+    output = installed.run("-m", "opwright", "test", example_wheel.parents[1], env=WARNINGS)
+    assert re.search(r"^rms_norm_grad +passed .*untested$", output, re.M)
+    assert "torch is not installed" in output
+    assert " 0 failed" in output
 
 
 @on_x86

@@ -64,13 +64,6 @@ def test_what_is_refused(zoo, paddle, torch):
     cleared._clear_dataptr()
     refused(lambda: zoo.twice(cleared), "uninitialised")
 
-    def model(t):
-        return zoo.twice(t)
-
-    with pytest.raises(Exception, match="dynamic mode only"):
-        paddle.jit.to_static(model, full_graph=True)(x)
-    assert paddle.jit.to_static(model, full_graph=False)(x).tolist() == [[2, 2], [2, 2]]
-
 
 def test_a_gradient_is_never_dropped(zoo, paddle):
     weight = paddle.nn.Linear(2, 2).weight

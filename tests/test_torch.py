@@ -45,41 +45,13 @@ def test_views(zoo, torch):
 
 
 def test_tensors_without_plain_memory_are_refused_by_name(zoo, torch):
-    from torch._subclasses import FakeTensorMode
-
     x = torch.ones(2, 2)
     freed = x.clone()
     freed.untyped_storage().resize_(0)
     refused(lambda: zoo.twice(x.to_sparse()), "'x'", "sparse_coo")
-    refused(lambda: zoo.twice(x.to("meta")), "meta")
-    refused(lambda: zoo.twice(FakeTensorMode().from_tensor(x)), "FakeTensor")
     refused(lambda: zoo.twice(torch.nested.nested_tensor([x, x], layout=torch.jagged)), "Nested")
     refused(lambda: zoo.twice(freed), "no memory")
-    refused(lambda: torch.func.vmap(zoo.twice)(x), "torch.func")
-    refused(lambda: torch.func.grad(lambda t: zoo.twice(t).sum())(x), "torch.func")
-    refused(lambda: torch.func.functionalize(zoo.twice)(x), "torch.func")
     refused(lambda: zoo.axpy(x, np.ones((2, 2), "f")), "'x' must be from torch, as 'y' is", "numpy")
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-def test_a_tracer_never_gets_a_constant(zoo, torch):
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    x = torch.ones(2)
-    refused(lambda: make_fx(lambda t: zoo.twice(t))(x), "make_fx")
-    refused(lambda: make_fx(lambda t: zoo.twice(t), pre_dispatch=True)(x), "make_fx")
-    refused(lambda: torch.jit.trace(lambda t: zoo.twice(t), x), "torch.jit.trace")
-
-
-@pytest.mark.filterwarnings("ignore:Dynamo does not know")
-def test_torch_compile_runs_the_op_between_graphs(zoo, torch):
-    compiled = torch.compile(lambda t: zoo.twice((t + 1).T) + 1, backend="eager")
-    for x in (
-        torch.ones(2, 3),
-        torch.arange(8.0).reshape(4, 2),
-        torch.ones(2, 3, requires_grad=True),
-    ):
-        assert torch.equal(compiled(x), 2 * x.T + 3)
 
 
 def test_harmless_modes_and_subclasses(zoo, torch):
@@ -103,7 +75,7 @@ def test_a_gradient_is_never_dropped(zoo, torch):
     assert out.tolist() == [[2, 2], [2, 2]]
     with pytest.raises(GradientError, match=r"zoo\.ops\.twice declares no 'backward'"):
         (out + x).sum().backward()
-    with pytest.raises(GradientError, match="declares the gradient 'twice'"):
+    with pytest.raises(GradientError, match="so 'bias' has no gradient"):
         zoo.add_bias(x.detach(), torch.nn.Parameter(torch.ones(2)))[0].sum().backward()
     assert all(part.requires_grad for part in zoo.split(x.flatten(), [1, 3]))
     assert zoo.concat([x.detach(), x]).requires_grad

@@ -8,6 +8,19 @@ rms_norm:
     eps: float = 1e-6
   returns:
     out: T[..., d]
+  backward: rms_norm_grad
+
+rms_norm_grad:
+  types:
+    T: [float32, float64, float16, bfloat16]
+  args:
+    x: T[..., d]
+    weight: T[d]
+    out_grad: T[..., d]
+    eps: float
+  returns:
+    x_grad: T[..., d]
+    weight_grad: T[d]
 
 fused_add_rms_norm:
   doc: Add x to residual, then replace x with rms_norm(residual).
@@ -30,6 +43,21 @@ layer_norm:
     eps: float = 1e-5
   returns:
     out: T[..., d]
+  backward: layer_norm_grad
+
+layer_norm_grad:
+  types:
+    T: [float32, float64, float16, bfloat16]
+  args:
+    x: T[..., d]
+    weight: T[d] | None
+    bias_shape: list[int] | None
+    out_grad: T[..., d]
+    eps: float
+  returns:
+    x_grad: T[..., d]
+    weight_grad: T[d] if weight is not None
+    bias_grad: T[d] if bias_shape is not None
 
 silu_and_mul:
   doc: Multiply the SiLU of each row's first half by its second half.
@@ -39,6 +67,16 @@ silu_and_mul:
     x: T[..., 2*d]
   returns:
     out: T[..., d]
+  backward: silu_and_mul_grad
+
+silu_and_mul_grad:
+  types:
+    T: [float32, float64, float16, bfloat16]
+  args:
+    x: T[..., 2*d]
+    out_grad: T[..., d]
+  returns:
+    x_grad: T[..., 2*d]
 
 rotary_embedding:
   doc: |

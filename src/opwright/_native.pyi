@@ -14,6 +14,21 @@ def describe(
 ) -> tuple[tuple[int, int], int, tuple[Any, ...]]:
     """Check a call without running it: its device, combination of types and result shapes."""
 
+def call_direct(function: object, /, *args: Any, **kwargs: Any) -> Any:
+    """Call an op on its tensors as they are: no graph sees it, and no gradient is recorded."""
+
+def plain_attribute(function: object, slot: int, given: object, /) -> Any:
+    """An attribute as a number, a string, a tuple or None. Raises as a call would."""
+
+def paddle_forward(ctx: Any, /, *inputs: Any) -> Any:
+    """The `forward` of a PyLayer that the call module applies by itself."""
+
+def graph_api() -> int:
+    """The address of the OwGraphApi."""
+
+def xla_handler(on_gpu: bool, /) -> object:
+    """A capsule that holds the XLA FFI handler for every op."""
+
 def open_library(path: bytes, /) -> tuple[int, list[tuple[int, bytes, int]]]:
     """Load a library for good: its address, and each kernel's address, op and signature."""
 

@@ -85,3 +85,9 @@ def write_if_changed(path: Path, content: str | bytes) -> None:
         return
     with replacing(path) as partial:
         partial.write_bytes(data)
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("OPWRIGHT_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "opwright"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import importlib
 import os
 import sys
@@ -10,9 +9,9 @@ from pathlib import Path
 from types import ModuleType
 
 from opwright import _native
-from opwright.build.builder import Options, build
+from opwright.build.builder import Options
 from opwright.build.report import Reporter
-from opwright.dist.wheel import write_tree
+from opwright.dist.stage import stage
 from opwright.project.project import read_project
 
 _on_path: dict[Path, str] = {}  # the folder that each loaded project has on sys.path
@@ -28,22 +27,12 @@ def load(
     """
     project = read_project(Path(folder))
     asked = targets or (None if os.environ.get("OPWRIGHT_TARGETS", "").strip() else "native")
-    with build(project, Options(asked, "opwright.load"), Reporter(quiet=not verbose)) as built:
-        files = {**project.python, **built.files}
-        # A loaded library cannot be replaced, so each version of the project gets its own folder.
-        digest = hashlib.sha256()
-        for name, content in sorted(files.items()):
-            digest.update(
-                os.fsencode(name)
-                + (content if isinstance(content, bytes) else content.read_bytes())
-            )
-        home = built.folder / "loaded" / digest.hexdigest()[:16]
-        write_tree(
-            home, {name: content for name, content in files.items() if not (home / name).exists()}
-        )
+    home, built = stage(project, Options(asked, "opwright.load"), Reporter(quiet=not verbose))
     previous = _on_path.get(project.root)
     if previous != str(home) or sys.path[:1] != [previous]:
-        tops = {name.partition("/")[0].removesuffix(".py") for name in files}
+        tops = {
+            name.partition("/")[0].removesuffix(".py") for name in (*project.python, *built.files)
+        }
         for name in [name for name in sys.modules if name.partition(".")[0] in tops]:
             del sys.modules[name]
         sys.path[:] = [str(home), *(entry for entry in sys.path if entry != previous)]

@@ -7,7 +7,7 @@ import itertools
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from opwright.build import coverage
@@ -18,7 +18,7 @@ from opwright.build.extensions.module import ExtensionPart
 from opwright.build.libraries import Part
 from opwright.build.ninja import run_steps
 from opwright.build.report import Reporter, show_size, table
-from opwright.build.selection import Needs, select_targets
+from opwright.build.selection import Needs, Selection, select_targets
 from opwright.build.workspace import Workspace, workspace
 from opwright.errors import BuildError, fail_on
 from opwright.manifest import Manifest
@@ -35,6 +35,7 @@ class Options:
     asked_by: str = "--targets"
     jobs: int | None = None
     platform: str | None = None
+    only_here: bool = False  # leave out the targets that this machine cannot run
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Built:
     binaries: list[Binary]
     machine: str
     folder: Path
+    left_out: dict[str, str] = field(default_factory=dict)  # under `only_here`, with the reasons
 
     def summary(self) -> str:
         rows = [("Target", "Ops", "Size", "Library")]
@@ -72,7 +74,8 @@ def build(project: Project, options: Options, reporter: Reporter) -> Iterator[Bu
     coverage.check_sources(project)
     with workspace(project.root, reporter) as space:
         parts = parts_of(project, space, reporter)
-        groups = choose_targets(project, parts, options, space, reporter)
+        selection = _select(project, parts, options, space, reporter)
+        groups = selection.groups
         for part in parts:
             part.plan(groups)
         heaviest = "cuda" if any(group[0].device == "cuda" for group in groups) else "cpu"
@@ -87,7 +90,14 @@ def build(project: Project, options: Options, reporter: Reporter) -> Iterator[Bu
         fail_on(_registered_twice(manifests, reporter))
         files = {name: content for module in modules for name, content in module.files().items()}
         binaries = [binary for module in modules for binary in module.binaries]
-        yield Built(files, manifests, binaries, space.compiler.machine, project.root / space.folder)
+        yield Built(
+            files,
+            manifests,
+            binaries,
+            space.compiler.machine,
+            project.root / space.folder,
+            selection.left_out,
+        )
 
 
 def parts_of(project: Project, space: Workspace, reporter: Reporter) -> list[Part]:
@@ -98,6 +108,12 @@ def parts_of(project: Project, space: Workspace, reporter: Reporter) -> list[Par
 def choose_targets(
     project: Project, parts: list[Part], options: Options, space: Workspace, reporter: Reporter
 ) -> list[Group]:
+    return _select(project, parts, options, space, reporter).groups
+
+
+def _select(
+    project: Project, parts: list[Part], options: Options, space: Workspace, reporter: Reporter
+) -> Selection:
     needs = Needs(
         devices={device for part in parts for device in part.devices},
         minimums={minimum for part in parts for minimum in part.minimums},
@@ -110,6 +126,7 @@ def choose_targets(
         needs,
         space.compiler.machine,
         space.find_toolkit,
+        options.only_here,
     )
     targets = [target for group in selection.groups for target in group]
     reporter.say(
@@ -126,7 +143,7 @@ def choose_targets(
     )
     uses_cuda = any(target.device == "cuda" for target in targets)
     reporter.say(f"Compilers: {space.compiler}{f', {space.toolkit}' if uses_cuda else ''}")
-    return selection.groups
+    return selection
 
 
 def _registered_twice(manifests: list[Manifest], reporter: Reporter) -> Iterator[str]:

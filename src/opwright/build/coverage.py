@@ -10,6 +10,7 @@ from opwright.errors import fail_on, suggest
 from opwright.manifest import Kernel, Library
 from opwright.project.project import Project
 from opwright.schema.model import Op
+from opwright.schema.wiring_checks import gradient_combinations
 from opwright.targets.names import Group, Target
 
 
@@ -123,6 +124,7 @@ def gaps(
     fail_on(
         _no_kernel(op, project) for op in project.ops.values() if op.name not in built | elsewhere
     )
+    fail_on(_gradients_without_kernels(project, targets, covered))
     for op in project.ops.values():
         lacking: dict[str, list[str]] = {}
         for target in targets:
@@ -137,5 +139,27 @@ def gaps(
                 lacking.setdefault(which, []).append(target.name)
         yield from (
             f"{op.name}{which} has no kernel for {', '.join(names)}"
+            for which, names in lacking.items()
+        )
+
+
+def _gradients_without_kernels(
+    project: Project, targets: Sequence[Target], covered: dict[tuple[str, str], set[int]]
+) -> Iterator[str]:
+    for op in project.ops.values():
+        if op.backward is None:
+            continue
+        backward = project.ops[op.backward]
+        needed = gradient_combinations(op, backward)
+        lacking: dict[str, list[str]] = {}
+        for target in targets:
+            wanted = {needed[c] for c in covered.get((op.name, target.name), ()) if c in needed}
+            if missing := sorted(wanted - covered.get((backward.name, target.name), set())):
+                types = "; ".join(map(backward.types_text, missing[:6]))
+                lacking.setdefault(types and f" with {types}", []).append(target.name)
+        yield from (
+            f"{backward.at}: {backward.name}{which} has no kernel for {', '.join(names)}, where "
+            f"{op.name} has one, so training would fail there. Add the gradient kernel, or narrow "
+            f"{op.name}'s."
             for which, names in lacking.items()
         )

@@ -14,6 +14,8 @@ from opwright.build.report import Reporter
 from opwright.build.workspace import Workspace, slug
 from opwright.codegen.module import module_text, stub_text
 from opwright.codegen.signatures import signatures_header
+from opwright.errors import BuildError
+from opwright.frameworks import paddle_shim
 from opwright.manifest import Declared
 from opwright.project.project import Project
 from opwright.project.settings import Flags
@@ -29,6 +31,7 @@ class DeclaredPart:
         self.devices = {source.device for source in project.sources}
         self.minimums = {minimum for source in project.sources for minimum in source.minimums}
         self.paths: dict[Group, Path] = {}
+        self.shims: list[Path] = []
         self.headers = f"{space.folder}/include"
 
     def has_code_for(self, target: Target) -> bool:
@@ -44,6 +47,8 @@ class DeclaredPart:
         flags = {source: self._flags(source) for source in self.project.sources}
         own = filter(None, (tuple(filter(self.has_code_for, group)) for group in groups))
         self.paths = {group: self._library(group, flags) for group in dict.fromkeys(own)}
+        if self.project.settings.paddle_shim:
+            self.shims.append(self._paddle_shim())
 
     def finish(self) -> Module:
         project = self.project
@@ -62,8 +67,31 @@ class DeclaredPart:
         ops = list(project.ops.values())
         declared = {op.name: Declared(op.at.file, op.at.line, json.loads(op.written)) for op in ops}
         manifest = make_manifest(project, project.module, declared, libraries)
-        return Module(
-            manifest, module_text(project.module, ops), stub_text(ops), list(binaries.values())
+        shipped = [*binaries.values(), *map(read_binary, self.shims)]
+        return Module(manifest, module_text(project.module, ops), stub_text(ops), shipped)
+
+    def _paddle_shim(self) -> Path:
+        """It ties the wheel to nothing: under any other Paddle, the runtime compiles its own."""
+        space, paddle = self.space, paddle_shim.paddle_folder()
+        if paddle is None:
+            raise BuildError(
+                "pyproject.toml: 'paddle-shim' is built against Paddle, which is not in the build "
+                "environment. Install paddlepaddle and give pip --no-build-isolation, or add it to "
+                "'requires' under [build-system]."
+            )
+        name, home = paddle_shim.file_name(paddle), space.link_to("frameworks/paddle", paddle)
+        source = space.write(f"{name}.cc", paddle_shim.SOURCE.read_bytes())
+        flags = Flags(cxx_flags=tuple(paddle_shim.compile_flags(home, self.headers)))
+        command = commands.host_command(
+            space, flags, baseline(space.compiler.machine), "c++", False
+        )
+        return space.link(
+            name,
+            "link the Paddle shim",
+            commands.link_command(space, Flags()),
+            paddle_shim.link_flags(home, paddle),
+            [],
+            [space.compile(source, command, "paddle", space.compiler)],
         )
 
     def _flags(self, source: Source) -> Flags:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from opwright.build.toolkit import INSTALL, Toolkit
@@ -14,7 +14,7 @@ from opwright.targets.cpu import this_cpu
 from opwright.targets.dialects import STANDARD_VARIABLES, Entry, read_variable, split_list
 from opwright.targets.driver import probe_apart
 from opwright.targets.names import Group, Target, TargetError, baseline, group_name, parse_targets
-from opwright.targets.rules import meets
+from opwright.targets.rules import Cpu, Gpu, Hardware, meets, obstacle
 
 _DEFAULT_GPUS = (75, 80, 90, 100, 120)
 
@@ -33,6 +33,7 @@ class Selection:
     groups: list[Group]
     origin: str
     notes: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)  # what cannot run here, and why
 
 
 def select_targets(
@@ -42,9 +43,10 @@ def select_targets(
     needs: Needs,
     machine: str,
     find_toolkit: Callable[[], Toolkit | None],
+    only_here: bool = False,
 ) -> Selection:
     """`asked` is the list from the command line, if there is one."""
-    return _Selector(needs, machine, find_toolkit).select(asked, asked_by, settings)
+    return _Selector(needs, machine, find_toolkit).select(asked, asked_by, settings, only_here)
 
 
 class _Selector:
@@ -54,7 +56,9 @@ class _Selector:
         self.needs, self.machine, self.find_toolkit = needs, machine, find_toolkit
         self.notes: list[str] = []
 
-    def select(self, asked: str | None, asked_by: str, settings: Settings) -> Selection:
+    def select(
+        self, asked: str | None, asked_by: str, settings: Settings, only_here: bool
+    ) -> Selection:
         if asked is None and os.environ.get("OPWRIGHT_TARGETS", "").strip():
             asked, asked_by = os.environ["OPWRIGHT_TARGETS"], "OPWRIGHT_TARGETS"
         if asked is not None:
@@ -69,8 +73,12 @@ class _Selector:
         groups = [
             group for group in dict.fromkeys(groups) if group[0].machine in (None, self.machine)
         ]
+        left_out = _obstacles([target for group in groups for target in group]) if only_here else {}
+        groups = list(filter(None, (tuple(t for t in g if t.name not in left_out) for g in groups)))
+        if left_out and not groups:
+            self.notes += [f"{name} {reason}" for name, reason in left_out.items()]
         self.check(groups, origin)
-        return Selection(groups, origin, self.notes)
+        return Selection(groups, origin, self.notes, left_out)
 
     def from_project(self, settings: Settings) -> tuple[list[Group], str]:
         names = dict.fromkeys(filter(None, [settings.targets_env, *STANDARD_VARIABLES]))
@@ -212,6 +220,19 @@ class _Selector:
         if gpus:
             toolkit = self.toolkit(", ".join(map(str, gpus)))
             fail_on(toolkit.refusal(target) for target in gpus if not toolkit.can_build(target))
+
+
+def _obstacles(targets: list[Target]) -> dict[str, str]:
+    """Why each target that cannot run on this machine cannot."""
+    probe = probe_apart() if any(target.device == "cuda" for target in targets) else None
+    gpus = [Gpu(arch, probe.driver, i) for i, (arch, _) in enumerate(probe.gpus)] if probe else []
+    found = {}
+    for target in targets:
+        devices: Sequence[Hardware] = gpus if target.device == "cuda" else [Cpu(this_cpu())]
+        reasons = [obstacle(target, None, device) for device in devices]
+        if all(reasons):
+            found[target.name] = str(reasons[0]) if reasons else "needs a GPU, and there is none"
+    return found
 
 
 def _checked(targets: list[Target]) -> Group:

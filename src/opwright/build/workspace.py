@@ -20,7 +20,7 @@ from opwright.build.ninja import Step
 from opwright.build.report import Reporter
 from opwright.build.toolkit import Toolkit, find_toolkit
 from opwright.errors import BuildError
-from opwright.files import replacing, write_if_changed
+from opwright.files import cache_folder, replacing, write_if_changed
 
 _IN_PROJECT = "build/opwright"
 
@@ -32,12 +32,6 @@ def digest(text: str) -> str:
 def slug(path: str) -> str:
     """A short file name for `path` that no other path has and every tool can take."""
     return f"{re.sub(r'[^A-Za-z0-9_.+-]', '_', os.path.basename(path))[:60]}-{digest(path)}"
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("OPWRIGHT_CACHE"):
-        return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "opwright"
 
 
 class Workspace:

@@ -21,6 +21,10 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _whole(text: str) -> int:
+    return 0 if text == "0" else _positive(text)
+
+
 class UsageError(Error):
     """The command line is wrong in a way that only the command can tell."""
 
@@ -38,21 +42,25 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     new = command("new", "write a small project that builds and tests as it is")
     new.add_argument("name", metavar="NAME", help="the project's folder, such as my-ops")
 
-    build = command("build", "build a project's wheel")
-    build.add_argument(
-        "folder",
-        nargs="?",
-        default=Path(),
-        type=Path,
-        metavar="DIR",
-        help="the project (default: here)",
-    )
-    build.add_argument(
-        "--targets",
-        action="append",
-        metavar="A,B",
-        help="such as x86-64,x86-64-v3,sm_80,sm_90a or native",
-    )
+    def project_command(name: str, summary: str) -> argparse.ArgumentParser:
+        parser = command(name, summary)
+        parser.add_argument(
+            "folder",
+            nargs="?",
+            default=Path(),
+            type=Path,
+            metavar="DIR",
+            help="the project (default: here)",
+        )
+        parser.add_argument(
+            "--targets",
+            action="append",
+            metavar="A,B",
+            help="such as x86-64,x86-64-v3,sm_80,sm_90a or native",
+        )
+        return parser
+
+    build = project_command("build", "build a project's wheel")
     where = build.add_mutually_exclusive_group()
     where.add_argument(
         "-o", "--output", type=Path, metavar="DIR", help="where the wheel goes (default: DIR/dist)"
@@ -76,6 +84,25 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         help="fail unless the wheel satisfies this, such as manylinux_2_28",
     )
     build.add_argument("-v", "--verbose", action="store_true", help="print each command")
+
+    test = project_command("test", "check every op on every target and framework that runs here")
+    test.add_argument("--op", action="append", metavar="A,B", help="only these ops")
+    test.add_argument(
+        "--frameworks",
+        action="append",
+        metavar="A,B",
+        help="of torch, paddle and jax, or numpy for none of them (default: all)",
+    )
+    test.add_argument(
+        "--seed", type=_whole, default=0, metavar="N", help="of the inputs (default: 0)"
+    )
+    test.add_argument(
+        "--timeout",
+        type=_positive,
+        default=120,
+        metavar="SECONDS",
+        help="for one call (default: 120)",
+    )
 
     inspect = command("inspect", "show what a wheel or module holds, and what would run")
     inspect.add_argument("subject", metavar="WHEEL_OR_MODULE")

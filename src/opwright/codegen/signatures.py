@@ -38,7 +38,11 @@ def _cxx_type(param: Param, is_result: bool, variables: Mapping[str, str]) -> st
         role = (
             "Dynamic" if tensor.dynamic else "Out" if is_result else "Mut" if tensor.mut else "In"
         )
-        written = f"ow::{role}<{f'ow::Compute<{element}>' if tensor.compute else element}>"
+        element = f"ow::Compute<{element}>" if tensor.compute else element
+        written = f"ow::{role}<{element}>"
+        if tensor.csr:
+            index = variables.get(tensor.index) or DTYPES[tensor.index].cxx
+            written = f"ow::Csr{role}<{element}, {index}>"
         if param.kind is Kind.TENSORS:
             written = f"ow::List<{written}>"
     return f"std::optional<{written}>" if param.optional or param.condition else written

@@ -5,20 +5,25 @@ A framework's adapter is imported only after the user has imported the framework
 
 from __future__ import annotations
 
+import functools
 import importlib
 import re
 import reprlib
 import sys
-from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opwright.errors import ArgumentError, UnavailableError
 from opwright.frameworks.adapter import CPU, CUDA, Adapter, Device, device_name
 from opwright.schema.dtypes import INDEX
 
+if TYPE_CHECKING:
+    from opwright.schema.model import Op
+
 __all__ = ["device_name", "register"]
 
-_BUILT_IN = ("numpy", "torch", "paddle")
+_BUILT_IN = ("numpy", "torch", "paddle", "jax")
+_ALLOCATE_ON_GPUS = ("torch", "paddle")
+_PARTS_OF = {"jaxlib": "jax", "scipy": "numpy"}
 _TYPE_NAMES = {"bool_": "bool", "int": "int64", "float": "float64", "complex": "complex128"}
 _registered: list[Adapter] = []
 
@@ -28,15 +33,39 @@ def register(adapter: Adapter) -> None:
     _registered.append(adapter)
 
 
+@functools.cache
 def _built_in(name: str) -> Adapter:
     adapter: Adapter = importlib.import_module(f"{__name__}.{name}").ADAPTER
     return adapter
 
 
-def _adapters_for(value: object) -> Iterator[Adapter]:
-    yield from _registered
-    packages = {base.__module__.partition(".")[0] for base in type(value).__mro__}
-    yield from (_built_in(name) for name in _BUILT_IN if name in packages and name in sys.modules)
+@functools.lru_cache(maxsize=256)
+def _built_in_for(kind: type) -> list[Adapter]:
+    packages = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
+    packages = {_PARTS_OF.get(package, package) for package in packages}
+    return [_built_in(name) for name in _BUILT_IN if name in packages and name in sys.modules]
+
+
+def _adapters_for(value: object) -> list[Adapter]:
+    return _registered + _built_in_for(type(value))  # type: ignore[arg-type]
+
+
+def tracer_of(given: tuple[Any, ...]) -> Adapter | None:
+    """The framework that must make a call with these arguments itself, if one must."""
+    for argument in given:
+        for value in argument if isinstance(argument, list | tuple) else (argument,):
+            for adapter in _adapters_for(value):
+                if adapter.traces(value):
+                    return adapter
+    return None
+
+
+def tracer_without_tensors(op: Op, device: object) -> Adapter | None:
+    """A pure op on no device can run while a graph is traced. Any other must join the graph."""
+    if not op.effects and device is None:
+        return None
+    imported = (_built_in(name) for name in _BUILT_IN if name in sys.modules)
+    return next((one for one in imported if one.traces_without_tensors(op, device)), None)
 
 
 def adapter_of(value: object) -> Adapter | None:
@@ -59,7 +88,7 @@ def default_adapter(op: str, device: Device) -> Adapter:
 
 
 def _only_gpu_framework() -> Adapter | None:
-    imported = [name for name in _BUILT_IN[1:] if name in sys.modules]
+    imported = [name for name in _ALLOCATE_ON_GPUS if name in sys.modules]
     return _built_in(imported[0]) if len(imported) == 1 else None
 
 
@@ -99,28 +128,24 @@ def describe(value: object) -> str:
 
 def not_a_tensor(value: object) -> str:
     """The end of the message for an argument that no adapter owns."""
-    package = type(value).__module__.partition(".")[0]
-    if package in ("jax", "jaxlib"):
-        return "got a JAX array, which this version does not support. Pass numpy.asarray(x)."
-    if package == "scipy":
-        return "got a sparse matrix, which this version does not support. Pass x.toarray()."
-    if package == "paddle":
-        return (
-            f"got Paddle's {type(value).__name__}. This version runs in dynamic mode only: "
-            "keep the op out of to_static."
-        )
-    return f"got {describe(value)}. Pass a NumPy array, or a torch or Paddle tensor."
+    return f"got {describe(value)}. Pass a NumPy or JAX array, or a torch or Paddle tensor."
 
 
 def dtype_name(tensor: Any) -> str:
-    return re.sub(r"^(torch|paddle)\.", "", str(tensor.dtype))
+    return _spelled(tensor.dtype)
 
 
 def dtype_index(value: object) -> int:
     """The number of a dtype of any framework, or of a dtype's name. -1 if it is neither."""
     if isinstance(value, type):  # Python's own types mean what they do to NumPy
         value = _TYPE_NAMES.get(value.__name__, value.__name__)
-    return INDEX.get(str(value).rpartition(".")[2], -1)
+    return INDEX.get(_spelled(value), -1)
+
+
+def _spelled(dtype: object) -> str:
+    """Paddle's static graphs write theirs as DataType.FLOAT32."""
+    owner, _, name = str(dtype).rpartition(".")
+    return name.lower() if owner == "DataType" else name
 
 
 def plain_number(value: Any) -> object:

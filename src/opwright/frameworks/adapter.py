@@ -6,12 +6,16 @@ every other tensor, so an adapter alone is enough for a framework to work.
 
 from __future__ import annotations
 
-import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opwright.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from opwright.frameworks.gradient import Place, Recorder
+    from opwright.frameworks.operator import Operator
+    from opwright.schema.model import Op
 
 Device = tuple[int, int]  # DLPack's device type, and an ordinal
 CPU: Device = (1, 0)
@@ -39,8 +43,19 @@ class View(NamedTuple):
     gradient: bool = False  # using it now must be recorded
 
 
+class Csr(NamedTuple):
+    """A sparse matrix taken apart. native/sparse.cc reads the fields in this order."""
+
+    crows: Any
+    cols: Any
+    values: Any
+    shape: tuple[int, ...]
+    gradient: bool = False
+
+
 class Adapter(ABC):
     name: str
+    csr_advice = "Sort each row's columns and sum the duplicates, or build the matrix again."
     fast_path = ""  # which of the call module's fast paths reads `ordinary_classes`
     ordinary_classes: tuple[type, ...] = ()
 
@@ -77,30 +92,90 @@ class Adapter(ABC):
     def will_write(self, tensor: Any) -> None:  # noqa: B027
         """Tell autograd that `tensor` changes in place."""
 
-    def records_gradient(self, tensor: Any) -> bool:
+    # Sparse matrices
+
+    def csr_parts(self, matrix: Any, subject: str) -> Csr:
+        """Its parts as they are: the call module checks them."""
+        raise ArgumentError(f"{subject} is sparse, which {self.name} cannot pass to an op")
+
+    def make_csr(
+        self, crows: Any, cols: Any, values: Any, shape: tuple[int, ...], model: Any
+    ) -> Any:
+        """A matrix over these parts. `model` is a sparse argument of the call, or None."""
+        raise ArgumentError(f"{self.name} cannot take a sparse result from an op")
+
+    def to_host(self, tensor: Any) -> Any:
+        return tensor.cpu()
+
+    # Graphs and transforms
+
+    def traces(self, value: object) -> bool:
+        """Whether a call that has `value`, one of this framework's objects, must go to `trace`."""
         return False
 
-    def no_gradients(self) -> contextlib.AbstractContextManager[object]:
-        return contextlib.nullcontext()
+    def traces_without_tensors(self, op: Op, device: object) -> bool:
+        return False
+
+    def trace(self, operator: Operator, args: Sequence[Any], out: Any, device: Any) -> Any:
+        """Make the call as one of the framework's own. Nothing has been checked yet."""
+        raise NotImplementedError
+
+    def autocast(self, operator: Operator, args: Sequence[Any]) -> list[Any] | None:
+        """The arguments cast to fit the declaration, if mixed precision is on and that helps."""
+        return None
+
+    # Gradients
+
+    def recorder(self, operator: Operator) -> Recorder:
+        """What makes a call's results functions of its arguments. This one's gradients raise."""
+        from opwright.frameworks.operator import map_tensors, returned
+
+        op = operator.op
+        message = f"{operator.qualified}: {self.name} cannot compute its gradient. Detach it."
+
+        def record(values: Sequence[Any], inputs: list[Any], _: object, __: list[Place]) -> Any:
+            return returned(
+                map_tensors(
+                    lambda _, result: self.refuse_gradient(result, inputs, message),
+                    op.results,
+                    values[len(op.args) :],
+                )
+            )
+
+        return record
+
+    def records_gradient(self, tensor: Any) -> bool:
+        return False
 
     def refuse_gradient(self, result: Any, inputs: Sequence[Any], message: str) -> Any:
         """`result` as a function of `inputs` whose gradient raises `GradientError`."""
         return result
 
 
-def offers_exchange_api(tensor_class: type) -> bool:
-    """Whether the class has DLPack's C exchange API as of version 1.3, with every entry."""
+def exchange_api_entries(tensor_class: type) -> list[int]:
+    """The five functions of DLPack's C exchange API 1.3, or none if any is missing."""
     import ctypes
 
     capsule = getattr(tensor_class, "__dlpack_c_exchange_api__", None)
     if "dlpack_exchange_api" not in repr(capsule):
-        return False
+        return []
     pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     address = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(
         capsule, b"dlpack_exchange_api"
     )
     major, minor = (ctypes.c_uint32 * 2).from_address(address)
-    return major == 1 and minor >= 3 and all((ctypes.c_void_p * 5).from_address(address + 16))
+    entries = (
+        list((ctypes.c_void_p * 5).from_address(address + 16)) if major == 1 and minor >= 3 else []
+    )
+    return entries if all(entries) else []
+
+
+def offers_exchange_api(tensor_class: type) -> bool:
+    return bool(exchange_api_entries(tensor_class))
+
+
+def not_csr(subject: str, what: str, advice: str) -> ArgumentError:
+    return ArgumentError(f"{subject} must be a two-dimensional CSR matrix, got {what}. {advice}")
 
 
 def refusal(subject: str, what: str, advice: str) -> ArgumentError:

@@ -1,18 +1,34 @@
-"""NumPy arrays, with bfloat16 and the 8-bit floats from ml_dtypes."""
+"""NumPy arrays, with bfloat16 and the 8-bit floats from ml_dtypes, and SciPy's CSR matrices."""
 
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import Any
 
 import numpy as np
 
 from opwright.errors import ArgumentError, UnavailableError
-from opwright.frameworks.adapter import CPU, Adapter, Device, View, device_name, refusal
+from opwright.frameworks.adapter import (
+    CPU,
+    Adapter,
+    Csr,
+    Device,
+    View,
+    device_name,
+    not_csr,
+    refusal,
+)
+
+
+def _is_sparse(value: object) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(value))
 
 
 class NumPy(Adapter):
     name = "numpy"
+    csr_advice = "Call x.sum_duplicates(), which also sorts, or x.check_format() to learn more."
 
     def __init__(self) -> None:
         core = {"1": "core", "2": "_core"}.get(np.__version__.partition(".")[0])
@@ -21,9 +37,11 @@ class NumPy(Adapter):
             self.fast_path, self.ordinary_classes = "numpy", (np.ndarray,)
 
     def owns(self, value: object) -> bool:
-        return isinstance(value, np.ndarray | np.generic)
+        return isinstance(value, np.ndarray | np.generic) or _is_sparse(value)
 
     def view(self, tensor: Any, subject: str, written: bool) -> View:
+        if _is_sparse(tensor):
+            raise refusal(subject, "a sparse matrix", "Pass x.toarray().")
         if type(tensor).__module__.startswith("numpy.ma") or hasattr(tensor, "_mask"):
             raise refusal(
                 subject, "a masked array", "Pass x.filled(value), or x.data to ignore the mask."
@@ -60,6 +78,30 @@ class NumPy(Adapter):
                 f"NumPy cannot allocate on {device_name(device)}. Pass torch or Paddle tensors."
             )
         return np.empty(shape, self.dtype(dtype))
+
+    def csr_parts(self, matrix: Any, subject: str) -> Csr:
+        if not _is_sparse(matrix):
+            raise not_csr(subject, "a dense array", "Pass scipy.sparse.csr_array(x).")
+        if matrix.format != "csr" or matrix.ndim != 2:
+            what = f"a {type(matrix).__name__} of the shape {list(matrix.shape)}"
+            raise not_csr(subject, what, "Pass x.tocsr(), with two dimensions.")
+        # SciPy allows spare room after the last entry.
+        used = slice(max(int(matrix.indptr[-1]), 0) if matrix.indptr.size else None)
+        return Csr(matrix.indptr, matrix.indices[used], matrix.data[used], matrix.shape)
+
+    def make_csr(
+        self, crows: Any, cols: Any, values: Any, shape: tuple[int, ...], model: Any
+    ) -> Any:
+        try:
+            sparse = importlib.import_module("scipy.sparse")
+        except ImportError as error:
+            raise UnavailableError("a sparse result needs SciPy: pip install scipy") from error
+        kind = sparse.csr_matrix if sparse.isspmatrix(model) else sparse.csr_array
+        matrix = kind(shape)
+        # The constructor would narrow the indices, and the next op would refuse the mixture.
+        matrix.indptr, matrix.indices, matrix.data = crows, cols, values
+        matrix.has_canonical_format = True
+        return matrix
 
 
 ADAPTER = NumPy()

@@ -54,7 +54,7 @@ def read_project(folder: Path) -> Project:
     name = table.text("name") or ""
     python = find_python(root, settings.packages, section)
     extensions = read_extensions(section, root, settings.flags)
-    declarations = _declaration_files(root)
+    declarations = declaration_files(root)
     ops: dict[str, Op] = {}
     try:
         ops = read_ops(root, declarations)
@@ -95,7 +95,7 @@ def read_project(folder: Path) -> Project:
     return project
 
 
-def _declaration_files(root: Path) -> list[str]:
+def declaration_files(root: Path) -> list[str]:
     files = [
         path for path in sorted(root.iterdir()) if path.stem.lower() == "ops" and path.is_file()
     ]

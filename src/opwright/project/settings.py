@@ -19,6 +19,7 @@ _KEYS = (
     "extensions",
     "module",
     "packages",
+    "paddle-shim",
     "platform",
     "max-library-size",
     "max-wheel-size",
@@ -58,6 +59,7 @@ class Settings:
     platform: str | None
     max_library_size: int | None
     max_wheel_size: int | None
+    paddle_shim: bool = False
 
 
 def is_module_name(name: str) -> bool:
@@ -91,6 +93,7 @@ def read_settings(section: Section, root: Path) -> Settings:
         platform=section.text("platform"),
         max_library_size=section.size("max-library-size"),
         max_wheel_size=section.size("max-wheel-size"),
+        paddle_shim=section.flag("paddle-shim"),
     )
 
 

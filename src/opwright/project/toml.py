@@ -76,6 +76,12 @@ class Section:
         self._expect(key, "a string", f'{key} = "..."')
         return None
 
+    def flag(self, key: str) -> bool:
+        value = self.data.get(key, False)
+        if not isinstance(value, bool):
+            self._expect(key, "true or false", f"{key} = true")
+        return value is True
+
     def strings(self, key: str) -> tuple[str, ...]:
         value = self.data.get(key, [])
         if not isinstance(value, list) or not all(

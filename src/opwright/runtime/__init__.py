@@ -7,6 +7,8 @@ Nothing more is imported, read or probed until an op is called.
 from __future__ import annotations
 
 from opwright import _native
+from opwright.imported import OpsModule
+from opwright.runtime.hooks import announce
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,13 +17,13 @@ if TYPE_CHECKING:
 
 def bind(namespace: dict[str, Any], docs: dict[str, str]) -> None:
     """Define a function in a generated module for each op in `docs`."""
-    file = namespace["__file__"]
+    home = OpsModule(namespace["__name__"], namespace["__file__"])
 
     def load(name: str) -> object:
         from opwright.runtime.op import BoundOp
-        from opwright.runtime.package import package_beside
 
-        return BoundOp(package_beside(file), name)
+        return BoundOp(home, name)
 
     for name, doc in docs.items():
-        namespace[name] = _native.make_op(name, namespace["__name__"], doc, load)
+        namespace[name] = home.functions[name] = _native.make_op(name, home.name, doc, load)
+    announce(home)

@@ -6,24 +6,29 @@ import functools
 import importlib
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from opwright import _native
-from opwright.errors import ArgumentError, UnavailableError, suggest
+from opwright import _native, frameworks
+from opwright.errors import UnavailableError, suggest
 from opwright.frameworks.adapter import Adapter, Device
+from opwright.imported import OpsModule
 from opwright.runtime import log, machine
 from opwright.runtime.choose import Choice, choose
-from opwright.runtime.package import Package
+from opwright.runtime.package import package_beside
 from opwright.runtime.plan import keywords, make_plan
 from opwright.schema.evaluate import TensorInfo
 from opwright.schema.model import Kind, Param
 from opwright.schema.signature import signature
 from opwright.schema.solver import solve
 
+if TYPE_CHECKING:
+    from opwright.frameworks.gradient import Gradient
+
 
 class BoundOp:
-    def __init__(self, package: Package, name: str) -> None:
-        self.package = package
+    def __init__(self, home: OpsModule, name: str) -> None:
+        self.home, self.function = home, home.functions[name]
+        package = self.package = package_beside(home.file)
         self.op = package.manifest.op(name, package.shown)
         self.qualified = f"{package.manifest.module}.{name}"
         self.plan = make_plan(self.op)
@@ -93,49 +98,34 @@ class BoundOp:
         severity = {0: logging.WARNING, 1: logging.INFO}.get(max(level, 0), logging.DEBUG)
         log.logger().log(severity, "%s:%d: %s", where, line, text)
 
-    def call_recording(
-        self, function: Callable[..., Any], adapter: Adapter, given: tuple[Any, ...]
-    ) -> Any:
-        """Call the op on tensors that record gradients. Asking its results for one raises."""
+    @functools.cached_property
+    def gradient(self) -> Gradient:
+        from opwright.frameworks.gradient import Gradient
+
+        return Gradient(self)
+
+    def refuse_to_record(self, adapter: Adapter, name: str) -> None:
+        from opwright.frameworks.gradient import in_place_refusal
+
+        raise in_place_refusal(self.op, name, adapter.name)
+
+    # `given` is each argument as it was passed, then `out=` and `device=`.
+
+    def tracer(self, given: tuple[Any, ...]) -> Adapter | None:
+        """The framework that takes over a call without tensors, if one does."""
+        return frameworks.tracer_of(given) or frameworks.tracer_without_tensors(self.op, given[-1])
+
+    def trace(self, adapter: Adapter, given: tuple[Any, ...]) -> Any:
+        return adapter.trace(self, given[:-2], *given[-2:])
+
+    def autocast(self, adapter: Adapter, given: tuple[Any, ...]) -> Any:
+        """The results of a call whose dtypes do not fit, or NotImplemented if it is just wrong."""
         *args, out, device = given
-        op = self.op
-        recording = {
-            arg.name: tensors
-            for arg, value in zip(op.args, args, strict=True)
-            if arg.tensor
-            and (tensors := [t for t in _tensors(value) if adapter.records_gradient(t)])
-        }
-        if out is not None or any(arg.mut for arg in op.args):
-            writes = "the op writes in place" if out is None else f"{op.out_keyword}= is given"
-            raise ArgumentError(
-                f"{op.name}: '{next(iter(recording), op.out_keyword)}' records a gradient, which "
-                f"cannot be kept when {writes}. "
-                f"Detach it, or call the op under {adapter.name}.no_grad()."
-            )
-        with adapter.no_gradients():
-            results = function(*args, **({op.device_keyword: device} if op.device_keyword else {}))
-        cause = (
-            f"declares the gradient '{op.backward}', but this version of opwright does not call it"
-            if op.backward
-            else "declares no 'backward', and this version of opwright computes no gradients"
-        )
-        message = (
-            f"{self.qualified} {cause}. Detach its arguments, or write the gradient around it."
-        )
-        inputs = [tensor for tensors in recording.values() for tensor in tensors]
-
-        def guarded(value: Any) -> Any:
-            if isinstance(value, tuple | list):
-                return type(value)(map(guarded, value))
-            return adapter.refuse_gradient(value, inputs, message) if adapter.owns(value) else value
-
-        return guarded(results)
-
-
-def _tensors(value: Any) -> list[Any]:
-    if value is None:
-        return []
-    return list(value) if isinstance(value, tuple | list) else [value]
+        cast = None if out is not None else adapter.autocast(self, args)
+        if cast is None:
+            return NotImplemented
+        keyword = self.op.device_keyword
+        return self.function(*cast, **({keyword: device} if keyword else {}))
 
 
 def _described(param: Param, value: Any) -> Any:

@@ -44,7 +44,8 @@ def make_plan(op: Op) -> SimpleNamespace:
     def param(param: Param) -> SimpleNamespace:
         tensor = param.tensor
         element = tensor.element if tensor else param.variable
-        flags = ("compute", "mut", "strided", "host", "dynamic")
+        flags = ("compute", "mut", "strided", "host", "dynamic", "csr")
+        index = tensor.index if tensor else ""
         return SimpleNamespace(
             name=param.name,
             text=param.text,
@@ -52,6 +53,8 @@ def make_plan(op: Op) -> SimpleNamespace:
             kind=_KINDS.index(param.kind),
             dtype=INDEX.get(element, -1),
             variable=op.variables.index(element) if element in op.variables else -1,
+            index_dtype=INDEX.get(index, -1),
+            index_variable=op.variables.index(index) if index in op.variables else -1,
             optional=param.optional,
             has_default=param.has_default,
             default=param.default,

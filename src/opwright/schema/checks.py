@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from opwright.errors import suggest
+from opwright.schema.dtypes import CSR_INDICES
 from opwright.schema.expressions import linear_names
 from opwright.schema.model import Condition, Dim, Expr, Item, Kind, Op, Param
 from opwright.schema.sorts import SORT_OF_KIND, TRUTH, Sort, sort_of
@@ -82,7 +83,11 @@ def _results(op: Op) -> Iterator[_Fault]:
             yield (
                 result.at,
                 f"{subject} has an argument's name. "
-                "Rename it, or drop it and make the argument 'mut'.",
+                + (
+                    f"Rename the argument, as to 'g', and write 'aliases: {{{result.name}: g}}'."
+                    if result.name.endswith("_grad")
+                    else "Rename it, or drop it and make the argument 'mut'."
+                ),
             )
         if result.optional or result.has_default:
             yield (
@@ -131,10 +136,20 @@ def _variables(op: Op, variables: dict[str, Location], incomplete: bool) -> Iter
     in_tensors = {
         p.tensor.element for p in op.args + op.results if p.tensor and not p.tensor.compute
     }
+    indices = {p.tensor.index for p in op.args + op.results if p.tensor}
+    in_tensors |= indices
     given = {arg.variable or (arg.tensor.element if arg.tensor else "") for arg in op.args}
+    given |= {arg.tensor.index for arg in op.args if arg.tensor}
     known = [i for i, name in enumerate(op.variables) if name in given]
     for name, at in variables.items():
         index = op.variables.index(name)
+        others = [c[index] for c in op.combinations if c[index] not in CSR_INDICES]
+        if name in indices and others:
+            yield (
+                at,
+                f"'{name}' is the index type of a sparse matrix, and lists {others[0]}. "
+                "List int32, int64 or both.",
+            )
         if name not in in_tensors:
             if not incomplete:
                 yield (

@@ -34,6 +34,9 @@ DTYPES = dict(
         _dtype("complex128", "ow::complex128", 16),
     ]
 )
+CSR_INDICES = ("int32", "int64")
+# Those that can have a gradient.
+INEXACT = frozenset(name for name in DTYPES if "float" in name or "complex" in name)
 INDEX = {name: index for index, name in enumerate(DTYPES)}
 
 _NICKNAMES = {

@@ -19,6 +19,7 @@ class TensorInfo(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...] = ()  # in elements
     address: int = 0
+    indices: str = ""  # the dtype of a CSR matrix's indices
 
 
 class Unknown(Exception):
@@ -33,6 +34,22 @@ class Undefined(Exception):
 
 
 Run = tuple[int, ...]
+
+
+def is_symbolic(value: Any) -> bool:
+    """Whether a value holds a number that a graph compiler leaves open until the graph runs."""
+    if isinstance(value, TensorInfo):
+        return is_symbolic(value.shape)
+    if isinstance(value, tuple):
+        return any(map(is_symbolic, value))
+    return not isinstance(value, int | float | str | None)
+
+
+def differ(a: Any, b: Any) -> bool:
+    """Whether two sizes or runs are sure to differ."""
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return len(a) != len(b) or any(map(differ, a, b))
+    return not is_symbolic(a) and not is_symbolic(b) and bool(a != b)
 
 
 def evaluate(expr: Expr, values: Mapping[str, Any]) -> Any:
@@ -102,10 +119,11 @@ def _replace(run: Run, axes: int | Run, new: int) -> Run:
 def _broadcast(*runs: Run) -> Run:
     result = []
     for sizes in itertools.zip_longest(*map(reversed, runs), fillvalue=1):
-        wide = set(sizes) - {1}
+        wide = {size for size in sizes if isinstance(size, int)} - {1}
         if len(wide) > 1:
             raise Undefined(f"{' and '.join(str(list(run)) for run in runs)} do not broadcast")
-        result.append(wide.pop() if wide else 1)
+        symbols = (size for size in sizes if not isinstance(size, int))
+        result.append(wide.pop() if wide else next(symbols, 1))
     return tuple(reversed(result))
 
 

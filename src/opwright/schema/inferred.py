@@ -58,7 +58,13 @@ def _entry(result: Param, entry: Any) -> _Shape | list[_Shape] | None:
 
 
 def _shape(sizes: Any) -> _Shape:
-    shape = tuple(map(operator.index, sizes))
-    if len(shape) > MAX_RANK or not all(0 <= size < 2**63 for size in shape):
+    shape = tuple(size if _is_symbol(size) else operator.index(size) for size in sizes)
+    numbers = [size for size in shape if isinstance(size, int)]
+    if len(shape) > MAX_RANK or not all(0 <= size < 2**63 for size in numbers):
         raise ValueError(shape)
     return shape
+
+
+def _is_symbol(size: object) -> bool:
+    """Asking one of these for its value would fix it, or fail."""
+    return type(size).__name__ in ("SymInt", "_DimExpr", "OpenSize")

@@ -77,6 +77,11 @@ class TensorType:
     mut: bool = False
     strided: bool = False
     host: bool = False
+    index: str = ""  # for a CSR matrix, the dtype or type variable of its indices
+
+    @property
+    def csr(self) -> bool:
+        return bool(self.index)
 
     @property
     def dynamic(self) -> bool:
@@ -129,6 +134,18 @@ class Param:
     def mut(self) -> bool:
         return self.tensor is not None and self.tensor.mut
 
+    @property
+    def csr(self) -> bool:
+        return self.tensor is not None and self.tensor.csr
+
+    @property
+    def dynamic(self) -> bool:
+        return self.tensor is not None and self.tensor.dynamic
+
+    @property
+    def may_be_absent(self) -> bool:
+        return self.optional or self.condition is not None
+
 
 @dataclass(frozen=True)
 class Op:
@@ -155,9 +172,13 @@ class Op:
         return ", ".join(f"{name}={dtype}" for name, dtype in self.types(combination).items())
 
     @property
+    def writes(self) -> bool:
+        return any(arg.mut for arg in self.args)
+
+    @property
     def out_keyword(self) -> str | None:
         """The keyword that takes destinations, if some result can have one."""
-        if all(result.tensor is None or result.tensor.dynamic for result in self.results):
+        if all(result.tensor is None or result.dynamic or result.csr for result in self.results):
             return None
         return self._free_keyword("out")
 

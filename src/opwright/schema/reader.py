@@ -13,6 +13,7 @@ from opwright.files import pasting_hint, read_text
 from opwright.schema.declare import declare
 from opwright.schema.model import Op
 from opwright.schema.source import Items, Location, Problems, Table, Text
+from opwright.schema.wiring_checks import wiring_faults
 
 _MAX_DEPTH = 8
 _MAX_NODES = 500_000  # aliases can make a small file stand for a huge tree
@@ -45,6 +46,10 @@ def read_ops(root: Path, files: Iterable[str]) -> dict[str, Op]:
             problems.add(
                 backward.at, f"{key}: 'backward' names '{backward}', which is not declared. {hint}"
             )
+        forward, gradient = ops[key], ops.get(str(backward).strip())
+        if forward and gradient:
+            for at, message in wiring_faults(forward, gradient):
+                problems.add(at, message)
     fail_on([*unreadable, *problems.lines()])
     return {name: op for name, op in ops.items() if op}
 

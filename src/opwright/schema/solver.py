@@ -2,6 +2,9 @@
 
 native/shapes.cc does the same on the call path, without the messages: when it rejects a call, this
 module says why. A property test holds the two equal.
+
+This one also serves graph compilers, whose sizes may be symbols. It leaves any check of a symbol to
+the call path, so that tracing adds no guard.
 """
 
 from __future__ import annotations
@@ -10,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opwright.errors import ArgumentError
-from opwright.schema.evaluate import TensorInfo, Undefined, Unknown, evaluate
+from opwright.schema.evaluate import TensorInfo, Undefined, Unknown, differ, evaluate, is_symbolic
 from opwright.schema.expressions import INT64, linear_names
 from opwright.schema.inferred import inferred_shapes
 from opwright.schema.model import MAX_RANK, Condition, Dim, Expr, Item, Kind, Op, Param, TensorType
@@ -56,6 +59,11 @@ def solve(op: Op, given: Mapping[str, Any], infer: Callable[..., object] | None 
     return Solution(combination, tuple(solver.result(r, inferred) for r in op.results))
 
 
+def find_combination(op: Op, given: Mapping[str, Any]) -> int:
+    """The part of `solve` that needs only dtypes."""
+    return _combination(op, given, list(_tensors(op, given)))
+
+
 def _tensors(op: Op, given: Mapping[str, Any]) -> Iterator[_Tensor]:
     for arg in op.args:
         value = given[arg.name]
@@ -80,6 +88,11 @@ def _combination(op: Op, given: Mapping[str, Any], tensors: list[_Tensor]) -> in
         for arg in op.args
         if arg.kind is Kind.DTYPE and given[arg.name] is not None
     ] + [(t.label, t.declared, t.info.dtype) for t in tensors]
+    facts += [
+        (f"{t.label}.indices", TensorType(t.declared.index, ()), t.info.indices)
+        for t in tensors
+        if t.declared.csr
+    ]
     remaining = list(range(len(op.combinations)))
     fixed_by: dict[str, str] = {}
     for label, declared, dtype in sorted(facts, key=lambda fact: fact[1].compute):
@@ -139,8 +152,10 @@ class _Solver:
             elif item.kind in (Dim.SIZE, Dim.RUN):
                 if item.name not in self.values and item.name not in self.arguments:
                     self.values[item.name], self.origins[item.name] = actual, tensor.label
-                if self.values.get(item.name, actual) != actual:
+                if differ(self.values.get(item.name, actual), actual):
                     raise self.mismatch(tensor, [item])
+                if item.name in self.origins and not is_symbolic(actual):
+                    self.values[item.name] = actual  # a number says more than a symbol
         return True
 
     def length(self, tensor: _Tensor, item: Item) -> int | None:
@@ -160,7 +175,7 @@ class _Solver:
         """Verify an expression, or solve it for its one unknown. False if it is too early."""
         try:
             try:
-                if evaluate(check.expr, self.values) == check.actual:
+                if not differ(evaluate(check.expr, self.values), check.actual):
                     return True
                 raise self.mismatch(check.tensor, [check.item])
             except Unknown as unknown:
@@ -178,10 +193,10 @@ class _Solver:
         except Undefined as reason:
             note = f"; '{check.item.text}' has no value: {reason}"
             raise self.mismatch(check.tensor, [check.item], note) from None
-        if slope == 0 and check.actual == offset:
+        if not is_symbolic(slope) and slope == 0 and not differ(check.actual, offset):
             return False
         rest = check.actual - offset
-        if (
+        if not is_symbolic((rest, slope)) and (
             slope == 0
             or rest % slope
             or rest // slope < 0
@@ -232,6 +247,8 @@ class _Solver:
             ) from None
 
     def require(self, condition: Condition) -> None:
+        if is_symbolic(tuple(map(self.values.get, condition.expr.names()))):
+            return
         if self.holds(condition) is False:
             known = self.known(list(condition.expr.names()), condition.text)
             raise ArgumentError(f"{self.op.name}: requires {condition.text}, which is false{known}")
@@ -267,11 +284,13 @@ class _Solver:
                     f"{subject} has no shape{self.known(item.names())}: {reason}"
                 ) from None
             sizes = value if item.is_run else [value]
-            if item.kind is not Dim.DYNAMIC and any(size < 0 for size in sizes):
+            if item.kind is not Dim.DYNAMIC and any(
+                isinstance(size, int) and size < 0 for size in sizes
+            ):
                 raise ArgumentError(
                     f"{subject} would have a negative size{self.known(item.names())}"
                 )
-            shape += map(int, sizes)
+            shape += (size if is_symbolic(size) else int(size) for size in sizes)
         if len(shape) > MAX_RANK:
             raise ArgumentError(
                 f"{subject} would have {len(shape)} dimensions. The limit is {MAX_RANK}."

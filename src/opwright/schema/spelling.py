@@ -8,8 +8,8 @@ import itertools
 import re
 from typing import Any
 
-from opwright.errors import suggest
-from opwright.schema.dtypes import DTYPES, suggest_dtype
+from opwright.errors import choices, suggest
+from opwright.schema.dtypes import CSR_INDICES, DTYPES, suggest_dtype
 from opwright.schema.expressions import INT64, parse_expression
 from opwright.schema.model import MAX_RANK, Condition, Default, Dim, Item, Kind, Param, TensorType
 from opwright.schema.source import Location, Mistake
@@ -56,6 +56,8 @@ def _type(text: str, variables: tuple[str, ...]) -> tuple[Kind, TensorType | Non
         if "[" not in inner or inner.startswith("list["):
             raise Mistake(f"is a list of '{inner}'. Write list[int], list[float] or list[T[...]].")
         tensor, extra = _tensor(inner, variables)
+        if tensor.csr:
+            raise Mistake("is a list of sparse matrices. Pass each as an argument of its own.")
         if extra:
             raise Mistake(f"has '{extra}' inside its list. Move that after the closing bracket.")
         return Kind.TENSORS, tensor, "", rest
@@ -73,10 +75,9 @@ def _tensor(text: str, variables: tuple[str, ...]) -> tuple[TensorType, str]:
     if modifiers != ordered:
         raise Mistake(f"has the modifiers '{' '.join(modifiers)}'. Write '{' '.join(ordered)}'.")
     if word == "csr":
-        raise Mistake(
-            "is sparse, which this version does not support. "
-            "Pass the row offsets, columns and values as three dense tensors."
-        )
+        if modifiers:
+            raise Mistake(f"is sparse, and so cannot be '{modifiers[0]}'. Remove the modifier.")
+        return _csr(rest, variables)
     if modifiers and word == "list":
         raise Mistake(f"has a modifier before 'list'. Write list[{' '.join(modifiers)} T[...]].")
     compute = word == "compute"
@@ -89,7 +90,25 @@ def _tensor(text: str, variables: tuple[str, ...]) -> tuple[TensorType, str]:
     shape = tuple(_item(part) for part in _split(inner))
     if sum(not item.is_run for item in shape) > MAX_RANK:
         raise Mistake(f"has {len(shape)} dimensions. The limit is {MAX_RANK}.")
-    return TensorType(word, shape, compute, *(m in modifiers for m in MODIFIERS)), rest
+    mut, strided, host = (modifier in modifiers for modifier in MODIFIERS)
+    return TensorType(word, shape, compute, mut, strided, host), rest
+
+
+def _csr(text: str, variables: tuple[str, ...]) -> tuple[TensorType, str]:
+    example = "csr[int64] float32[m, n], or csr[I] T[m, n]"
+    index, rest = _bracket(text, example)
+    if index not in (*variables, *CSR_INDICES):
+        hint = choices(index, [*CSR_INDICES, *variables])
+        raise Mistake(f"has the index type '{index}'. {hint}")
+    if _word(rest)[0] in (*MODIFIERS, "csr", "list", ""):
+        raise Mistake(f"has '{rest}' after 'csr[{index}]'. Write {example}.")
+    values, rest = _tensor(rest, variables)
+    if len(values.shape) != 2 or any(i.is_run or i.kind is Dim.DYNAMIC for i in values.shape):
+        raise Mistake(
+            f"is a sparse matrix of the shape {values.shape_text}. Give it two sizes without '?': "
+            "the kernel sets only its number of entries."
+        )
+    return dataclasses.replace(values, index=index), rest
 
 
 def _type_hint(word: str, rest: str, variables: tuple[str, ...]) -> str:

@@ -109,7 +109,6 @@ add_bias:
   returns:
     out: T[n, d]
     sums: compute[T][n] if with_sums
-  backward: twice
 
 iota:
   types:

@@ -58,8 +58,12 @@ enum {
   OW_VALUE_INTS = 32,    /* a span of int64_t */
   OW_VALUE_FLOATS = 33,  /* a span of double */
   OW_VALUE_TENSORS = 34, /* a span of OwTensor */
-  OW_VALUE_DYNAMIC = 35  /* a result to allocate; v_int is its number among the results */
+  OW_VALUE_DYNAMIC = 35, /* a result to allocate; v_int is its number among the results */
+  OW_VALUE_CSR = 36      /* v_tensor points to OW_CSR_PARTS tensors */
 };
+
+/* A CSR matrix. The first tensor holds only its shape. */
+enum { OW_CSR_MATRIX, OW_CSR_CROWS, OW_CSR_COLS, OW_CSR_VALUES, OW_CSR_PARTS };
 
 /* An argument or a result. Its size, layout and kinds below 32 are those of TVM-FFI's TVMFFIAny. */
 typedef struct {
@@ -85,7 +89,8 @@ typedef struct {
   /* Memory on the call's device, 64-byte aligned, valid until the kernel returns and for the work
    * it has queued on the stream. NULL means that the call has failed: return at once. */
   void* (*scratch)(OwCall* call, uint64_t bytes);
-  /* Allocates an OW_VALUE_DYNAMIC result. NULL as for `scratch`. */
+  /* Allocates an OW_VALUE_DYNAMIC result. For a CSR matrix it takes the number of entries, and
+   * returns OW_CSR_PARTS tensors. NULL as for `scratch`. */
   const OwTensor* (*allocate)(OwCall* call, int64_t result, const int64_t* sizes, int32_t count);
   /* Fails the call. The first failure is the one raised. `file` may be NULL. */
   void (*fail)(OwCall* call, const char* file, int32_t line, const char* message);

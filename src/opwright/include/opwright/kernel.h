@@ -5,6 +5,7 @@
 #define OPWRIGHT_KERNEL_H_
 
 #include <opwright/context.h>
+#include <opwright/csr.h>
 #include <opwright/detail/register.h>
 #include <opwright/floats.h>
 #include <opwright/tensor.h>

@@ -5,6 +5,7 @@
 
 #include <opwright/abi.h>
 #include <opwright/context.h>
+#include <opwright/csr.h>
 #include <opwright/tensor.h>
 
 #include <optional>
@@ -35,6 +36,16 @@ template <class T>
 struct Slot<Dynamic<T>> {
   OwValue& value;
   Dynamic<T> Get(OwCall* call) { return {call, value.v_int}; }
+};
+template <class T, class I>
+struct Slot<CsrIn<T, I>> {
+  OwValue& value;
+  CsrIn<T, I> Get(OwCall*) { return CsrIn<T, I>(value.v_tensor); }
+};
+template <class T, class I>
+struct Slot<CsrOut<T, I>> {
+  OwValue& value;
+  CsrOut<T, I> Get(OwCall* call) { return {call, value.v_int}; }
 };
 template <class P>
 struct Slot<std::optional<P>> {

@@ -1,59 +1,64 @@
-"""torch tensors in eager mode."""
+"""torch tensors. Plain calls run directly, and traced or transformed ones go through torch.ops."""
 
 from __future__ import annotations
 
-import contextlib
-import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.autograd import forward_ad
 from torch.utils import _python_dispatch
 
-from opwright.errors import ArgumentError, GradientError
+from opwright.errors import ArgumentError
 from opwright.frameworks.adapter import (
     CPU,
     CUDA,
     ROCM,
     Adapter,
+    Csr,
     Device,
     View,
+    not_csr,
     offers_exchange_api,
     refusal,
 )
 
-_EAGER_ONLY = "This version runs in eager mode only: call the op outside it."
+if TYPE_CHECKING:
+    from opwright.frameworks.gradient import Recorder
+    from opwright.frameworks.operator import Operator
+    from opwright.schema.model import Op
+
+SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
-class _NoGradient(torch.autograd.Function):  # type: ignore[misc]
-    @staticmethod
-    def forward(ctx: Any, result: list[Any], message: str, *inputs: Any) -> Any:
-        ctx.message = message
-        return result[0]
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> Any:
-        raise GradientError(ctx.message)
+def _is_wrapped(tensor: Any) -> bool:
+    return bool(
+        torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        or torch._C._functorch.is_legacy_batchedtensor(tensor)
+        or torch._is_functional_tensor(tensor)
+    )
 
 
-def _tracer() -> str | None:
-    """What is recording a graph, in which the op's result would be a constant."""
-    if torch._C._is_tracing():
-        return "torch.jit.trace"
-    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
-    if proxies and proxies.get_proxy_mode() is not None:
-        return "make_fx or torch.export"
-    return None
+def _dispatches_in_python(tensor: Any) -> bool:
+    return bool(torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python))
+
+
+def _is_intercepted() -> bool:
+    """Whether something in this thread must see every op."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._ops._len_torch_dispatch_stack_pre_dispatch()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
 
 
 def _oddity(tensor: Any) -> tuple[str, str] | None:
     """What kind of tensor without plain memory this is, and what to do about it."""
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(
-        tensor
-    ):
-        return "one wrapped by a torch.func transform", _EAGER_ONLY
-    if torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python):
+    if _is_wrapped(tensor):
+        return "one wrapped by a torch.func transform", "Pass a plain tensor."
+    if _dispatches_in_python(tensor):
         return f"a {type(tensor).__name__}", "Pass the plain tensor that it stands for."
     if tensor.is_nested:
         return "a nested tensor", "Pass its parts, or pad it."
@@ -78,6 +83,7 @@ class Torch(Adapter):
         self.empty_like = torch.empty_like
         self.grad_enabled = torch.is_grad_enabled
         self.is_tracing = torch._C._is_tracing
+        self.is_transforming = torch._C._are_functorch_transforms_active
         if offers_exchange_api(torch.Tensor):
             self.fast_path, self.ordinary_classes = "torch", (torch.Tensor, torch.nn.Parameter)
 
@@ -85,17 +91,8 @@ class Torch(Adapter):
         return isinstance(value, torch.Tensor)
 
     def view(self, tensor: Any, subject: str, written: bool) -> View:
-        if tracer := _tracer():
-            raise ArgumentError(
-                f"{subject} is being traced by {tracer}, which would make the result a constant. "
-                f"{_EAGER_ONLY}"
-            )
         if oddity := _oddity(tensor):
             raise refusal(subject, *oddity)
-        if forward_ad.unpack_dual(tensor).tangent is not None:
-            raise ArgumentError(
-                f"{subject} is a forward-mode dual, whose tangent would be lost. Pass its primal."
-            )
         gradient = self.records_gradient(tensor)
         lazy = {
             "negative": tensor.is_neg(),
@@ -144,15 +141,54 @@ class Torch(Adapter):
     def will_write(self, tensor: Any) -> None:
         torch.autograd.graph.increment_version(tensor)
 
+    def csr_parts(self, matrix: Any, subject: str) -> Csr:
+        if matrix.layout != torch.sparse_csr or matrix.ndim != 2 or matrix.dense_dim():
+            what = f"the layout {matrix.layout} and the shape {list(matrix.shape)}"
+            raise not_csr(subject, what, "Pass x.to_sparse_csr(), with two dimensions.")
+        plain = matrix.detach()
+        parts = plain.crow_indices(), plain.col_indices(), plain.values()
+        return Csr(*parts, tuple(matrix.shape), self.records_gradient(matrix))
+
+    def make_csr(
+        self, crows: Any, cols: Any, values: Any, shape: tuple[int, ...], model: Any
+    ) -> Any:
+        return torch.sparse_csr_tensor(crows, cols, values, shape, check_invariants=False)
+
+    def traces(self, value: Any) -> bool:
+        if isinstance(value, torch.device):
+            return value.type == "meta" or _is_intercepted()
+        if not isinstance(value, torch.Tensor) or value.is_nested:
+            return isinstance(value, SYMBOLS)
+        return (
+            _is_intercepted() or value.is_meta or _is_wrapped(value) or _dispatches_in_python(value)
+        )
+
+    def traces_without_tensors(self, op: Op, device: object) -> bool:
+        on_gpu = isinstance(device, str) and not device.strip().lower().startswith("cpu")
+        return (op.effects or on_gpu) and _is_intercepted()
+
+    def trace(self, operator: Operator, args: Sequence[Any], out: Any, device: Any) -> Any:
+        from opwright.frameworks.torch.traced import call
+
+        return call(operator, args, out, device)
+
+    def autocast(self, operator: Operator, args: Sequence[Any]) -> list[Any] | None:
+        from opwright.frameworks.autocast import autocast
+        from opwright.frameworks.operator import tensors_of
+
+        op = operator.op
+        kinds = {tensor.device.type for _, tensor in tensors_of(op.args, args)}
+        if not any(map(torch.is_autocast_enabled, kinds)):
+            return None
+        return autocast(op, args, lambda tensor, dtype: tensor.to(getattr(torch, dtype)))
+
+    def recorder(self, operator: Operator) -> Recorder:
+        from opwright.frameworks.torch.autograd import recorder
+
+        return recorder(operator)
+
     def records_gradient(self, tensor: Any) -> bool:
         return bool(tensor.requires_grad and torch.is_grad_enabled())
-
-    def no_gradients(self) -> contextlib.AbstractContextManager[object]:
-        context: contextlib.AbstractContextManager[object] = torch.no_grad()
-        return context
-
-    def refuse_gradient(self, result: Any, inputs: Sequence[Any], message: str) -> Any:
-        return _NoGradient.apply([result], message, *inputs)
 
 
 ADAPTER = Torch()

@@ -1,41 +1,39 @@
-"""Paddle tensors in dynamic mode."""
+"""Paddle tensors. Eager calls run directly, and those in a static graph go through the shim."""
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import paddle
 
-from opwright.errors import ArgumentError, GradientError
+from opwright.errors import ArgumentError
 from opwright.frameworks.adapter import (
     CPU,
     CUDA,
     ROCM,
     Adapter,
+    Csr,
     Device,
     View,
+    not_csr,
     offers_exchange_api,
     refusal,
 )
 
-
-class _NoGradient(paddle.autograd.PyLayer):  # type: ignore[misc]
-    @staticmethod
-    def forward(ctx: Any, result: Any, message: str, *inputs: Any) -> Any:
-        ctx.message = message
-        return result()
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> Any:
-        raise GradientError(ctx.message)
+if TYPE_CHECKING:
+    from opwright.frameworks.gradient import Recorder
+    from opwright.frameworks.operator import Operator
+    from opwright.schema.model import Op
 
 
 class Paddle(Adapter):
     name = "paddle"
+
+    # For the fast path.
     tensor_class = paddle.Tensor
+    thread_state = paddle.base.framework.global_var
 
     def __init__(self) -> None:
         self.grad_enabled = paddle.base.core._has_grad
@@ -115,17 +113,59 @@ class Paddle(Adapter):
     def will_write(self, tensor: Any) -> None:
         tensor._bump_inplace_version()
 
+    def csr_parts(self, matrix: Any, subject: str) -> Csr:
+        if not matrix.is_sparse_csr() or len(matrix.shape) != 2:
+            kind = (
+                "a COO"
+                if matrix.is_sparse_coo()
+                else "a sparse"
+                if matrix.is_sparse()
+                else "a dense"
+            )
+            what = f"{kind} tensor of the shape {list(matrix.shape)}"
+            raise not_csr(subject, what, "Pass x.to_sparse_csr(), with two dimensions.")
+        with paddle.no_grad():
+            parts = matrix.crows(), matrix.cols(), matrix.values()
+        return Csr(*parts, tuple(matrix.shape), self.records_gradient(matrix))
+
+    def make_csr(
+        self, crows: Any, cols: Any, values: Any, shape: tuple[int, ...], model: Any
+    ) -> Any:
+        return paddle.base.core.eager.sparse_csr_tensor(crows, cols, values, list(shape), True)
+
+    def traces(self, value: object) -> bool:
+        return isinstance(value, paddle.pir.Value) or (
+            not paddle.in_dynamic_mode() and (self.owns(value) or self.device(value) is not None)
+        )
+
+    def traces_without_tensors(self, op: Op, device: object) -> bool:
+        return op.effects and not paddle.in_dynamic_mode()
+
+    def trace(self, operator: Operator, args: Sequence[Any], out: Any, device: Any) -> Any:
+        from opwright.frameworks.paddle.static import call
+
+        return call(operator, args, out, device)
+
+    def mixes_precision(self) -> bool:
+        core = paddle.base.core
+        return bool(core._get_amp_attrs()._amp_level != core.AmpLevel.O0)
+
+    def autocast(self, operator: Operator, args: Sequence[Any]) -> list[Any] | None:
+        from opwright.frameworks.autocast import autocast
+
+        return autocast(operator.op, args, paddle.cast) if self.mixes_precision() else None
+
+    def recorder(self, operator: Operator) -> Recorder:
+        from opwright.frameworks.paddle.autograd import recorder
+
+        return recorder(operator)
+
     def records_gradient(self, tensor: Any) -> bool:
-        return bool(not tensor.stop_gradient and paddle.is_grad_enabled())
-
-    def no_gradients(self) -> contextlib.AbstractContextManager[object]:
-        context: contextlib.AbstractContextManager[object] = paddle.no_grad()
-        return context
-
-    def refuse_gradient(self, result: Any, inputs: Sequence[Any], message: str) -> Any:
-        if not (result.is_floating_point() or result.is_complex()):
-            return result
-        return _NoGradient.apply(lambda: result, message, *inputs)
+        return bool(
+            not tensor.stop_gradient
+            and paddle.is_grad_enabled()
+            and (tensor.is_floating_point() or tensor.is_complex())
+        )
 
 
 ADAPTER = Paddle()

@@ -1,0 +1,131 @@
+// The part of XLA's FFI, version 0.1, that the handler uses. It is declared here so that the module
+// builds without JAX. XLA only adds to these structs, and a test holds them equal to its header's.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace opwright {
+namespace xla {
+
+struct Extension {
+  size_t size;
+  int type;
+  Extension* next;
+};
+constexpr int kMetadataExtension = 1, kExecuteStage = 3, kStringAttribute = 4, kUnknownError = 2;
+
+struct Version {
+  size_t size;
+  Extension* extension;
+  int major, minor;
+};
+
+struct Metadata {
+  size_t size;
+  Version version;
+  uint32_t traits;
+};
+
+struct MetadataExtension {
+  Extension base;
+  Metadata* metadata;
+};
+
+struct Buffer {
+  size_t size;
+  Extension* extension;
+  int dtype;
+  void* data;
+  int64_t rank;
+  int64_t* dims;
+};
+
+struct Buffers {
+  size_t size;
+  Extension* extension;
+  int64_t count;
+  int* types;
+  Buffer** items;
+};
+
+struct Text {
+  const char* data;
+  size_t size;
+};
+
+struct Attributes {
+  size_t size;
+  Extension* extension;
+  int64_t count;
+  int* types;
+  Text** names;
+  void** items;
+};
+
+struct ErrorArgs {
+  size_t size;
+  Extension* extension;
+  const char* message;
+  int code;
+};
+
+// Asks the execution context for one value.
+template <class Answer>
+struct Query {
+  size_t size;
+  Extension* extension;
+  void* context;
+  Answer answer;
+};
+
+struct AllocateArgs {
+  size_t size;
+  Extension* extension;
+  void* context;
+  size_t bytes, alignment;
+  void* data;
+};
+
+struct FreeArgs {
+  size_t size;
+  Extension* extension;
+  void* context;
+  size_t bytes;
+  void* data;
+};
+
+// Each function returns an error, or null.
+struct Api {
+  size_t size;
+  Extension* extension;
+  Version version;
+  const void* internal;
+  void* (*make_error)(ErrorArgs*);
+  void* unused[3];
+  void* (*stream)(Query<void*>*);
+  void* unused_too[4];
+  void* (*allocate)(AllocateArgs*);
+  void* (*free)(FreeArgs*);
+  void* unused_still[6];
+  void* (*ordinal)(Query<int32_t>*);
+};
+
+struct Frame {
+  size_t size;
+  Extension* extension;
+  const Api* api;
+  void* context;
+  int stage;
+  Buffers args, results;
+  Attributes attributes;
+};
+
+// XLA's number for each dtype, in the order of DType.
+constexpr int kDataTypes[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 16, 11, 12, 20, 19, 15, 18};
+
+}  // namespace xla
+
+void* XlaHandlerFor(bool on_gpu);
+
+}  // namespace opwright

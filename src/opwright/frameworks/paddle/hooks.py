@@ -1,0 +1,22 @@
+"""Where Paddle must hear of ops before they are called: its tracers, and saved programs.
+
+Paddle has no hooks for these. Each function that is replaced here treats other ops as before.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from opwright.frameworks.paddle import saved, sot, vjp
+from opwright.imported import OpsModule
+
+
+def introduce(module: OpsModule) -> None:
+    _install()
+
+
+@functools.cache
+def _install() -> None:
+    sot.install()
+    saved.install()
+    vjp.install()

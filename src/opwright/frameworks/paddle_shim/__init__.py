@@ -1,0 +1,107 @@
+"""Finds or compiles the shim, which makes ops real operators of Paddle's static graphs.
+
+It is the only part of opwright that uses Paddle's C++ ABI, so each Paddle release needs its own.
+Nothing here imports Paddle: a build uses this module too.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import importlib.util
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+from opwright.errors import UnavailableError
+from opwright.files import cache_folder, replacing
+from opwright.imported import MODULES
+
+SOURCE = Path(__file__).with_name("shim.cc")
+_HEADERS = Path(__file__).parents[2] / "include"
+_VERSION = 1  # OW_GRAPH_VERSION in detail/graph.h
+
+
+def paddle_folder() -> Path | None:
+    spec = importlib.util.find_spec("paddle")
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def file_name(paddle: Path) -> str:
+    """Such as paddle-shim-1-3.3.1-7688495.so. Builds for the CPU and for GPUs can share it."""
+    about = (paddle / "version/__init__.py").read_text("utf-8")
+    facts = (
+        re.search(rf"""^{name}\s*=\s*['"]([\w.+]{{1,{most}}})""", about, re.MULTILINE)
+        for name, most in (("full_version", 40), ("commit", 7))
+    )
+    return f"paddle-shim-{_VERSION}-{'-'.join(fact[1] for fact in facts if fact)}.so"
+
+
+def compile_flags(paddle: str, headers: str) -> list[str]:
+    return [
+        *("-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-DPADDLE_NO_PYTHON"),
+        *(f"-I{headers}", "-isystem", f"{paddle}/include"),
+    ]
+
+
+def link_flags(paddle: str, folder: Path) -> list[str]:
+    """Paddle has loaded these by the time that the shim is, so it needs no rpath."""
+    names = ("libphi.so", "libphi_core.so", "libcommon.so")
+    found = [f"-l:{name}" for name in names if (folder / "libs" / name).exists()]
+    return [f"-L{paddle}/libs", f"-L{paddle}/base", "-Wl,--as-needed", *found, "-l:libpaddle.so"]
+
+
+def find_shim() -> Path:
+    """One from an imported wheel, or else from the cache, where the first use puts it."""
+    paddle = paddle_folder()
+    assert paddle, "only the Paddle adapter asks"
+    name = file_name(paddle)
+    for module in MODULES:
+        if (shipped := Path(module.file).with_name(name)).is_file():
+            return shipped
+    sources = b"".join(path.read_bytes() for path in (SOURCE, _HEADERS / "opwright/detail/graph.h"))
+    cached = cache_folder() / "shims" / hashlib.sha256(sources).hexdigest()[:12] / name
+    if not cached.is_file():
+        try:
+            cached.parent.mkdir(parents=True, exist_ok=True)
+            with (cached.parent / "lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)  # the ranks of one job all get here at once
+                if not cached.is_file():
+                    _compile(paddle, cached)
+        except OSError as error:
+            raise UnavailableError(
+                f"The Paddle shim cannot be written to {cached.parent}: {error.strerror}. "
+                "Set OPWRIGHT_CACHE to a folder that can be."
+            ) from None
+    return cached
+
+
+def _compile(paddle: Path, output: Path) -> None:
+    advice = (
+        "Install g++ or set CXX, or build the wheel with 'paddle-shim = true' under "
+        "[tool.opwright], against this version of Paddle."
+    )
+    usual = next(filter(shutil.which, ("g++", "c++", "clang++")), "g++")
+    try:
+        compiler = shlex.split(os.environ.get("CXX", "")) or [usual]
+    except ValueError as error:
+        raise UnavailableError(f"CXX cannot be split into words: {error}") from None
+    if not shutil.which(compiler[0]):
+        raise UnavailableError(
+            f"Paddle's static graphs need {output.name}, which no imported wheel holds, and the "
+            f"compiler '{compiler[0]}' was not found. {advice}"
+        )
+    with replacing(output) as partial:
+        command = [*compiler, *compile_flags(str(paddle), str(_HEADERS)), "-shared", str(SOURCE)]
+        command += ["-o", str(partial), *link_flags(str(paddle), paddle)]
+        done = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", check=False
+        )
+        if done.returncode:
+            raise UnavailableError(
+                f"Compiling {output.name} for Paddle's static graphs failed:\n"
+                f"{shlex.join(command)}\n{done.stderr[-4000:]}\n{advice}"
+            )

@@ -1,0 +1,53 @@
+"""Lets torch.compile put an op in its graph."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from opwright.frameworks.operator import operator_of
+from opwright.imported import OpsModule
+
+_NUMPY_ARRAY = getattr(sys.modules.get("numpy"), "ndarray", ())
+
+
+# Where a graph breaks at an op, Dynamo would go on to compile the Python that serves the call.
+torch._dynamo.trace_rules.add("opwright")
+
+
+def introduce(module: OpsModule) -> None:
+    for function in module.functions.values():
+        torch.compiler.substitute_in_graph(function, skip_signature_check=True)(_stand_in(function))
+
+
+def _stand_in(function: Callable[..., Any]) -> Callable[..., Any]:
+    """What Dynamo traces in place of the op's built-in function."""
+
+    # Dynamo does not look inside this. It runs it on fake tensors, which take the op to torch.ops.
+    def node(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    def makes_tensors() -> bool:
+        return any(result.tensor for result in operator_of(function).op.results)
+
+    node.__name__ = node.__qualname__ = function.__name__
+    torch.compiler.allow_in_graph(node)
+    torch.compiler.assume_constant_result(makes_tensors)
+
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        in_torch = False
+        for given in (*args, *kwargs.values()):
+            for value in given if isinstance(given, (list, tuple)) else (given,):
+                if isinstance(value, _NUMPY_ARRAY):  # the graph would turn it into a tensor
+                    torch._dynamo.graph_break()
+                in_torch |= isinstance(value, (torch.Tensor, torch.device))
+        if not in_torch and kwargs.get("device") in (None, "cpu") and makes_tensors():
+            torch._dynamo.graph_break()  # its results are NumPy's
+        return node(*args, **kwargs)
+
+    for traced in (stand_in, makes_tensors):  # or they would be skipped with the rest
+        traced.__code__ = traced.__code__.replace(co_filename="<opwright>")
+    return stand_in

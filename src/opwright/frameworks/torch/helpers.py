@@ -1,0 +1,76 @@
+"""Small ops of our own in torch.ops, for what a compiled graph must do only when it runs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch._higher_order_ops import effects
+
+from opwright.errors import GradientError
+from opwright.frameworks.csr import positions, values_at
+
+_library = torch.library.Library("opwright", "FRAGMENT")
+
+
+def mark_effectful(overload: Any) -> None:
+    """Keeps compilers from dropping, merging or reordering its calls."""
+    effects._register_effectful_op(overload, effects._EffectType.ORDERED)
+    torch.fx.node.has_side_effect(overload)
+
+
+def _define(schema: str, real: Any, fake: Any) -> Any:
+    name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe])
+    _library.impl(name, real, "CompositeExplicitAutograd")
+    overload = getattr(torch.ops.opwright, name).default
+    torch.library.register_fake(overload, fake, lib=_library)
+    return overload
+
+
+def _refuse(gradients: list[Any], message: str) -> Any:
+    if any(gradient.any() for gradient in gradients):
+        raise GradientError(message)
+    return _zero(gradients, message)
+
+
+def _zero(gradients: list[Any], _: str) -> Any:
+    return gradients[0].new_zeros((), dtype=torch.float32)
+
+
+def _on_pattern(
+    crows: Any, cols: Any, values: Any, onto_crows: Any, onto_cols: Any, columns: int
+) -> Any:
+    if torch.equal(crows, onto_crows) and torch.equal(cols, onto_cols):
+        return values.clone()
+    wanted = positions(torch, onto_crows, onto_cols, columns)
+    return values_at(torch, wanted, positions(torch, crows, cols, columns), values)
+
+
+def _back_onto_pattern(ctx: Any, gradient: Any) -> Any:
+    crows, cols, onto_crows, onto_cols = ctx.saved_tensors
+    back = on_pattern(onto_crows, onto_cols, gradient, crows, cols, ctx.columns)
+    return None, None, back, None, None, None
+
+
+def _save_patterns(ctx: Any, inputs: Any, output: Any) -> None:
+    crows, cols, _, onto_crows, onto_cols, ctx.columns = inputs
+    ctx.save_for_backward(crows, cols, onto_crows, onto_cols)
+
+
+# A compiler traces every gradient that could be asked for, and passes zeros for those that are not.
+refuse_gradient = _define(
+    "refuse_gradient(Tensor[] gradients, str message) -> Tensor", _refuse, _zero
+)
+
+keep = _define("keep(Tensor[] tensors) -> ()", lambda _: None, lambda _: None)
+mark_effectful(keep)
+
+on_pattern = _define(
+    "on_pattern(Tensor crows, Tensor cols, Tensor values, Tensor onto_crows, Tensor onto_cols, "
+    "SymInt columns) -> Tensor",
+    _on_pattern,
+    lambda _, __, values, ___, onto_cols, ____: values.new_empty(onto_cols.shape),
+)
+torch.library.register_autograd(
+    on_pattern, _back_onto_pattern, setup_context=_save_patterns, lib=_library
+)

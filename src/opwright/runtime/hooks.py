@@ -1,0 +1,82 @@
+"""Tells each framework about a module of ops, once the user has imported both.
+
+An op is a built-in function, which no graph compiler can look into, and a saved graph names ops
+that have never been called. Telling a framework registers nothing: it only makes it ask in time.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from opwright.imported import MODULES, OpsModule
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+# For each module of a framework, the one of ours whose `introduce` takes an `OpsModule`.
+_HOOKS = {
+    "torch": "opwright.frameworks.torch.namespace",
+    "torch._dynamo": "opwright.frameworks.torch.dynamo",
+    "paddle": "opwright.frameworks.paddle.hooks",
+    "jax": "opwright.frameworks.jax.hooks",
+}
+
+
+def announce(module: OpsModule) -> None:
+    MODULES.append(module)
+    if _Watcher not in sys.meta_path:
+        sys.meta_path.insert(0, _Watcher)
+    for name in _HOOKS:
+        if sys.modules.get(name):
+            _introduce(name, [module])
+
+
+def _introduce(framework: str, modules: list[OpsModule]) -> None:
+    import importlib
+
+    try:
+        for module in modules:
+            importlib.import_module(_HOOKS[framework]).introduce(module)
+    except Exception as error:  # it must not fail the framework's import, or calls outside graphs
+        import warnings
+
+        warnings.warn(
+            f"opwright cannot offer its ops to the graphs of this version of {framework}: "
+            f"{error!r}. Upgrade opwright.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
+class _Watcher:
+    """Adds a step to the loading of a framework, which another finder finds."""
+
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in _HOOKS:
+            return None
+        finders = sys.meta_path[sys.meta_path.index(cls) + 1 :]
+        specs = (f.find_spec(name, path, target) for f in finders if hasattr(f, "find_spec"))
+        spec = next(filter(None, specs), None)
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Loader(spec)  # type: ignore[assignment]
+        return spec
+
+
+class _Loader:
+    def __init__(self, spec: ModuleSpec) -> None:
+        self._spec = spec
+        self._loader: Any = spec.loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = self._spec.loader = self._loader
+        self._loader.exec_module(module)
+        parent, _, child = self._spec.name.rpartition(".")
+        if parent:  # Python does this only after the loader returns
+            setattr(sys.modules[parent], child, module)
+        _introduce(self._spec.name, MODULES)

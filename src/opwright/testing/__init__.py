@@ -1,0 +1,1 @@
+"""`opwright test`: checks a project's kernels against its declarations and its reference.py."""

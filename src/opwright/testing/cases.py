@@ -1,0 +1,243 @@
+"""The calls that an op is tested with."""
+
+from __future__ import annotations
+
+import functools
+import random
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opwright import _native
+from opwright.errors import ArgumentError, suggest
+from opwright.frameworks.operator import Operator, described, listed, map_tensors
+from opwright.schema import samples
+from opwright.schema.dtypes import INEXACT
+from opwright.schema.model import Kind, Op, Param
+from opwright.schema.samples import Style
+from opwright.schema.solver import solve
+from opwright.schema.wiring_checks import gradient_combinations
+from opwright.testing import arrays
+from opwright.testing.outcome import Case, Failed, Untested
+from opwright.testing.reference import Reference
+
+_SMALL = (2, 3, 4, 5)
+# The first few are all that the later combinations of a large op get, and that frameworks get.
+_STYLES = (
+    Style(_SMALL, optionals=True),
+    Style(_SMALL, long=0),
+    Style(_SMALL, long=67, optionals=False),
+    Style((1,), (0, 1)),
+    Style((0,)),
+    Style(_SMALL, (0, 3)),
+    *(Style(_SMALL, long=size) for size in (7, 17, 33, 64, 129, 4099)),
+    Style((8, 16, 32, 64, 128), (1,)),
+    Style((37, 41), (1,), long=1031),
+    Style((17, 19), (1,)),
+    Style((1, 2, 3)),
+)
+_STRIDED = (0, 7)  # these styles are tried as views too
+
+
+def _unguessable(op: Op) -> str | None:
+    """An argument whose valid values the declaration does not show."""
+    known = samples.mentioned(op)
+    for arg in op.args:
+        if arg.tensor:
+            dtypes = {arg.tensor.dtype(op.types(c)) for c in range(len(op.combinations))}
+            if not dtypes & {*INEXACT, "bool"}:
+                return f"'{arg.name}' may hold indices or offsets"
+        elif arg.kind in (Kind.INT, Kind.INTS, Kind.STR) and not (
+            arg.has_default or arg.name in known
+        ):
+            return f"nothing says which values '{arg.name}' may have"
+    return None
+
+
+class Cases:
+    def __init__(
+        self,
+        operators: Mapping[str, Operator],
+        reference: Reference,
+        seed: int,
+        run: Callable[[Operator, Sequence[Any]], list[Any]],
+    ) -> None:
+        self.operators, self.reference, self.seed, self._run = operators, reference, seed, run
+        self._written = functools.lru_cache(maxsize=8)(self._read_written)
+
+    def of(self, name: str, seen: tuple[str, ...] = ()) -> list[Case]:
+        """A gradient op gets its forward op's cases, so that what was saved is consistent."""
+        operator = self.operators[name]
+        op, derived, reasons = operator.op, list[Case](), []
+        for forward in self.operators.values():
+            if forward.op.backward == name and forward.op.name not in (*seen, name):
+                try:
+                    derived += self._derived(forward, (*seen, name))
+                except Untested as reason:
+                    reasons.append(str(reason))
+        if self.reference.function(f"{name}_cases"):
+            return derived + [
+                Case(name, combination, self.seed, number)
+                for combination in range(len(op.combinations))
+                for number in range(len(self._written(name, combination)))
+            ]
+        if derived:
+            return derived
+        if reasons:
+            raise Untested(reasons[0])
+        advice = f"Write {name}_cases in reference.py."
+        if unknown := _unguessable(op):
+            raise Untested(f"{unknown}. {advice}")
+        if not (drawn := list(self._drawn(operator))):
+            raise Untested(f"no generated call meets its conditions. {advice}")
+        return drawn
+
+    def _derived(self, forward: Operator, seen: tuple[str, ...]) -> list[Case]:
+        assert forward.gradient.backward
+        served = gradient_combinations(forward.op, forward.gradient.backward.op)
+        return [
+            case._replace(gradients=case.gradients + 1)
+            for case in self.of(forward.op.name, seen)
+            if case.gradients or case.combination in served
+        ]
+
+    def _drawn(self, operator: Operator) -> Iterator[Case]:
+        op = operator.op
+        for combination in range(len(op.combinations)):
+            for number, style in enumerate(_STYLES if combination < 32 else _STYLES[:3]):
+                rng = random.Random(f"{self.seed} {op.name} {number}")
+                if sample := samples.draw(op, combination, rng, style, operator.infer):
+                    yield (case := Case(op.name, combination, self.seed, number, sample))
+                    if number in _STRIDED:
+                        yield case._replace(strided=True)
+
+    def smaller(self, case: Case) -> list[Case]:
+        operator = self.operators[case.op]
+        if case.sample is None:  # the smaller ones among those that were written
+            sizes = [
+                sum(np.size(value) for value in given.values())
+                for given in self._written(case.op, case.combination)
+            ]
+            ranked = sorted(range(len(sizes)), key=sizes.__getitem__)
+            return [case._replace(number=n) for n in ranked[: ranked.index(case.number)]]
+        shrunk = samples.smaller(operator.op, case.sample, operator.infer)
+        return [case._replace(strided=False)] * case.strided + [
+            case._replace(sample=s) for s in shrunk
+        ]
+
+    def _rng(self, name: str, *numbers: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, zlib.crc32(name.encode()), *numbers])
+
+    def _read_written(self, name: str, combination: int) -> list[Any]:
+        function = self.reference.function(f"{name}_cases")
+        assert function
+        try:
+            types = self.operators[name].op.types(combination)
+            dtypes = {variable: arrays.dtype_of(dtype) for variable, dtype in types.items()}
+        except Untested:
+            return [{}]  # making its arguments says why
+        cases: list[Any] = function(self._rng(name, combination), **dtypes)
+        if not cases or not all(isinstance(case, dict) for case in cases):
+            raise Failed(
+                "broken reference", f"{name}_cases must yield dicts of arguments, at least one"
+            )
+        return cases
+
+    def arguments(self, case: Case) -> tuple[Operator, list[Any]]:
+        """The op that a case calls, and its arguments. Nothing may write to them."""
+        if case.gradients:
+            forward, args = self.arguments(case._replace(gradients=case.gradients - 1))
+            assert forward.gradient.backward
+            return forward.gradient.backward, self.gradient_arguments(forward, args, case)
+        operator = self.operators[case.op]
+        for dtype in operator.op.combinations[case.combination]:
+            arrays.dtype_of(dtype)
+        return operator, (self._generated if case.sample else self._given)(operator, case)
+
+    def _generated(self, operator: Operator, case: Case) -> list[Any]:
+        assert case.sample
+        op, rng = operator.op, self._rng(case.op, case.number)
+        given = samples.arguments(op, case.sample).values()
+        args = map_tensors(lambda _, info: arrays.random_tensor(rng, info), op.args, given)
+        for last_step in (2, 1) if case.strided else ():
+
+            def view(arg: Param, array: Any, step: int = last_step) -> Any:
+                packed = arg.tensor and arg.tensor.mut and not arg.tensor.strided
+                return array if packed else arrays.spread(array, step)
+
+            views = map_tensors(view, op.args, args)
+            try:
+                solve(op, described(op, views, arrays.info_of), operator.infer)
+                return views
+            except ArgumentError:
+                continue  # a condition on strides rules these out
+        return args
+
+    def _given(self, operator: Operator, case: Case) -> list[Any]:
+        op, aliases = operator.op, dict(operator.op.aliases)
+        written = self._written(case.op, case.combination)[case.number]
+        given = {aliases.get(name, name): value for name, value in written.items()}
+        subject, names = f"case {case.number} of {op.name}_cases", [arg.name for arg in op.args]
+        if unknown := next((name for name in given if name not in names), None):
+            raise Failed(
+                "broken reference",
+                f"{subject} has the unknown '{unknown}'. {suggest(unknown, names)}",
+            )
+        if lacking := [a.name for a in op.args if a.name not in given and not a.has_default]:
+            raise Failed("broken reference", f"{subject} lacks '{lacking[0]}'")
+        args = [given.get(arg.name, arg.default) for arg in op.args]
+        try:
+            _native.describe(operator.function, *arrays.copies(op, args))
+        except (ArgumentError, AttributeError, TypeError) as error:
+            raise Failed("broken reference", f"{subject} is not a valid call: {error}") from None
+        return [
+            value if arg.tensor else _native.plain_attribute(operator.function, slot, value)
+            for slot, (arg, value) in enumerate(
+                zip(op.args, map_tensors(_array, op.args, args), strict=True)
+            )
+        ]
+
+    def flowing(self, forward: Operator, results: Sequence[Any], case: Case) -> dict[int, Any]:
+        """A random gradient for each result that the gradient op takes one of."""
+        rng, op = self._rng(forward.op.name, case.number, 1), forward.op
+
+        def like(_: Param, result: Any) -> Any:
+            values = arrays.entries(result)
+            return arrays.with_entries(
+                result, arrays.random_values(rng, values.shape, values.dtype)
+            )
+
+        every = dict(enumerate(map_tensors(like, op.results, results), len(op.args)))
+        return {slot: every[slot] for slot in forward.gradient.taken}
+
+    def gradient_arguments(self, forward: Operator, args: Sequence[Any], case: Case) -> list[Any]:
+        results, gradient = self._run(forward, args), forward.gradient
+        values = dict(enumerate([*args, *results]))
+        shapes = {slot: args[slot].shape for slot in gradient.measured if args[slot] is not None}
+        return gradient.arguments(values, shapes, self.flowing(forward, results, case))
+
+
+def _array(_: Param, value: Any) -> Any:
+    return value if arrays.is_sparse(value) else np.asarray(value)
+
+
+def call_reference(op: Op, function: Callable[..., Any], args: Sequence[Any]) -> list[Any]:
+    """What it leaves in the `mut` arguments, then its results."""
+    own = arrays.copies(op, args)
+    own = [
+        list(v) if a.kind in (Kind.INTS, Kind.FLOATS) and v is not None else v
+        for a, v in zip(op.args, own, strict=True)
+    ]
+    with np.errstate(all="ignore"):
+        answer = function(*own)
+    if len(op.results) > 1 and (
+        not isinstance(answer, tuple | list) or len(answer) != len(op.results)
+    ):
+        names = ", ".join(result.name for result in op.results)
+        raise Failed(
+            "broken reference", f"{op.name} in reference.py must return a tuple of {names}"
+        )
+    written = [value for arg, value in zip(op.args, own, strict=True) if arg.mut]
+    return written + (listed(op, answer) if op.results else [])

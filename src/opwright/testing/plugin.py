@@ -1,0 +1,80 @@
+"""`pytest --opwright`: a test for each op on each target and framework.
+
+pytest imports this in every run, so the rest is imported only when the option is given.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from opwright.testing.session import Session
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("opwright")
+    group.addoption(
+        "--opwright",
+        action="store_true",
+        help="test the ops of each opwright project that is found",
+    )
+    group.addoption(
+        "--opwright-seed", type=int, default=0, metavar="N", help="the seed of their inputs"
+    )
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if file_path.name != "pyproject.toml" or not parent.config.getoption("opwright"):
+        return None
+    from opwright.project.project import declaration_files
+
+    return (
+        Project.from_parent(parent, path=file_path) if declaration_files(file_path.parent) else None
+    )
+
+
+class Project(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        from opwright.build.report import Reporter
+        from opwright.errors import Error
+        from opwright.testing.session import Session
+
+        try:
+            session = Session(
+                self.path.parent,
+                Reporter(quiet=True),
+                seed=abs(self.config.getoption("opwright_seed")),
+            )
+        except Error as error:
+            raise self.CollectError(str(error)) from None
+        self.config.add_cleanup(session.close)
+        for op in session.ops:
+            for column in session.columns:
+                yield Cell.from_parent(self, name=f"{op}[{column}]", cell=(session, op, column))
+
+
+class Cell(pytest.Item):
+    def __init__(self, *, cell: tuple[Session, str, str], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.cell = cell
+
+    def runtest(self) -> None:
+        from opwright.errors import Error
+        from opwright.testing.session import FAILED, UNTESTED
+
+        session, op, column = self.cell
+        try:
+            status, text = session.verdict(op, column)
+        except Error as error:
+            status, text = FAILED, str(error)
+        if status == FAILED:
+            pytest.fail(text, pytrace=False)
+        if status == UNTESTED:
+            raise pytest.skip.Exception(text, _use_item_location=True)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name

@@ -1,0 +1,172 @@
+"""Builds a project, and finds what becomes of each op on each target and framework."""
+
+from __future__ import annotations
+
+import importlib.util
+import itertools
+import shlex
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from opwright.build.builder import Options
+from opwright.build.report import Reporter
+from opwright.dist.stage import stage
+from opwright.errors import BuildError, choices
+from opwright.project.project import read_project
+from opwright.testing.outcome import Case, Failed, Untested
+from opwright.testing.worker import Worker
+
+FRAMEWORKS = ("torch", "paddle", "jax")
+PASSED, FAILED, UNTESTED = "passed", "FAILED", "untested"
+
+_SHRINK_SECONDS = 20
+
+
+class Verdict(NamedTuple):
+    status: str
+    text: str = ""  # the failure, or what was not tested and why
+
+
+class Session:
+    def __init__(
+        self,
+        folder: Path,
+        reporter: Reporter,
+        *,
+        targets: str | None = None,
+        ops: Sequence[str] = (),
+        frameworks: Sequence[str] = FRAMEWORKS,
+        seed: int = 0,
+        timeout: float = 120,
+    ) -> None:
+        project = read_project(folder)
+        if not project.ops:
+            raise BuildError(
+                f"{folder} declares no op, and only declared ops can be tested. "
+                "Test an extension with pytest."
+            )
+        for name in (name for name in ops if name not in project.ops):
+            raise BuildError(f"{project.module} has no op '{name}'. {choices(name, project.ops)}")
+        if not importlib.util.find_spec("numpy"):
+            raise BuildError("Testing needs NumPy: pip install numpy")
+        home, built = stage(project, Options(targets, only_here=True), reporter)
+        self.folder, self.seed, self.ops = folder, seed, list(ops or project.ops)
+        self.targets = list(
+            dict.fromkeys(t for one in built.manifests[0].libraries for t in one.targets)
+        )
+        # For each column that nothing can be tested in, the reason.
+        self.absent = built.left_out | {
+            name: "is not installed" for name in frameworks if not importlib.util.find_spec(name)
+        }
+        self.columns = [*self.targets, *built.left_out, *frameworks]
+        setup = project.root, home, project.module, seed
+        self._workers = {name: Worker(setup, timeout) for name in ("", *frameworks)}
+        self._cases: tuple[str, list[Case]] = "", []
+        self._verdicts: dict[tuple[str, str], Verdict] = {}
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.close()
+
+    def verdict(self, op: str, column: str) -> Verdict:
+        if (op, column) not in self._verdicts:
+            try:
+                if column in self.absent:
+                    raise Untested(f"it {self.absent[column]}")
+                verdict = (
+                    self._framework(op, column)
+                    if column in FRAMEWORKS
+                    else self._target(op, column)
+                )
+            except Untested as reason:
+                verdict = Verdict(UNTESTED, str(reason))
+            except Failed as failure:
+                verdict = Verdict(FAILED, f"{failure.kind}\n{failure.detail}")
+            self._verdicts[op, column] = verdict
+        return self._verdicts[op, column]
+
+    def _cases_of(self, op: str) -> list[Case]:
+        if self._cases[0] != op:
+            self._cases = op, self._workers[""].ask("cases_of", op)
+        return self._cases[1]
+
+    def _target(self, op: str, target: str) -> Verdict:
+        verdict = self._try(
+            op, self._workers[""], [("kernel", case, target) for case in self._cases_of(op)]
+        )
+        return verdict or Verdict(
+            UNTESTED,
+            f"its memory use is right, but nothing checks its values. Write {op} in reference.py.",
+        )
+
+    def _framework(self, op: str, name: str) -> Verdict:
+        cases = self._cases_of(op)
+        sound = [target for target in self.targets if self.verdict(op, target).status != FAILED]
+        if not sound:
+            raise Untested("its kernel fails")
+        groups = itertools.groupby(cases, lambda case: (case.op, case.combination, case.gradients))
+        few = [case for _, group in groups for case in itertools.islice(group, 0, 3, 2)]
+        requests = [("framework", case, target, name, False) for case in few for target in sound]
+        requests += [("framework", few[0], target, name, True) for target in sound[-1:]]
+        return self._try(op, self._workers[name], requests) or Verdict(PASSED)
+
+    def _try(self, op: str, worker: Worker, requests: Sequence[tuple[Any, ...]]) -> Verdict | None:
+        """None if all passed, and none had values to compare with."""
+        reasons, answers = dict[str, None](), []
+        for method, case, *rest in requests:
+
+            def check(case: Case, method: str = method, rest: Sequence[Any] = rest) -> Any:
+                try:
+                    return worker.ask(method, case, *rest)
+                except Failed as failure:
+                    if failure.kind in ("crash", "hang") and worker.running not in (op, None):
+                        raise Untested(f"{worker.running} fails first ({failure.kind})") from None
+                    raise
+
+            try:
+                answers.append(check(case))
+            except Untested as reason:
+                reasons[str(reason)] = None
+                if "fails first" in str(reason):
+                    return Verdict(UNTESTED, str(reason))
+            except Failed as failure:
+                return self._failure(op, case, rest[0], failure, check)
+        if not answers:
+            return Verdict(UNTESTED, "; ".join(reasons))
+        return Verdict(PASSED, "; ".join(reasons)) if any(answers) else None
+
+    def _failure(
+        self, op: str, case: Case, target: str, failure: Failed, check: Callable[[Case], Any]
+    ) -> Verdict:
+        if failure.kind == "broken reference":
+            raise failure
+        planner, deadline = self._workers[""], time.monotonic() + _SHRINK_SECONDS
+        candidates = [] if failure.kind == "hang" else planner.ask("smaller", case)
+        while candidates and time.monotonic() < deadline:
+            try:
+                check(candidate := candidates.pop(0))
+            except Untested:
+                continue
+            except Failed as again:
+                if again.kind == failure.kind:
+                    case, failure, candidates = candidate, again, planner.ask("smaller", candidate)
+        command = [
+            "opwright",
+            "test",
+            str(self.folder),
+            "--op",
+            op,
+            "--targets",
+            target,
+            "--seed",
+            str(self.seed),
+        ]
+        lines = [
+            failure.kind,
+            failure.detail,
+            f"in {planner.ask('show', case)}",
+            f"To repeat: {shlex.join(command)}",
+        ]
+        return Verdict(FAILED, "\n".join(lines))

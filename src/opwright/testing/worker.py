@@ -1,0 +1,128 @@
+"""A process that runs the checks, so that a crash or a hang in a kernel ends only that process."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+from opwright.errors import BuildError, Error
+from opwright.testing.outcome import Failed, Untested
+
+
+class Worker:
+    """It starts when it is first asked something, and again after it has died."""
+
+    def __init__(self, setup: tuple[Any, ...], timeout: float) -> None:
+        self.setup, self.timeout = setup, timeout
+        self.running: str | None = None  # the op that was called last
+        self._process: subprocess.Popen[bytes] | None = None
+        self._resources = contextlib.ExitStack()
+
+    def ask(self, method: str, *args: Any) -> Any:
+        """Call a method of `Checks`. A crash or a hang raises `Failed`."""
+        if self._process is None:
+            self._start()
+        try:
+            return self._exchange((method, args))
+        except Failed as failure:
+            if failure.kind in ("write out of bounds", "error"):  # its memory may be damaged
+                self.close()
+            raise
+
+    def _start(self) -> None:
+        self._connection, theirs = Pipe()
+        self._output = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._resources.callback(self._connection.close)
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                env={
+                    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+                    **os.environ,
+                    "PYTHONDONTWRITEBYTECODE": "1",
+                },
+            )
+        try:
+            self._exchange(self.setup)
+        except Failed as failure:
+            raise BuildError(
+                f"The package or reference.py cannot be imported: {failure.detail}"
+            ) from None
+
+    def _exchange(self, request: object) -> Any:
+        assert self._process
+        self.running, start = None, os.fstat(self._output.fileno()).st_size
+        try:
+            self._connection.send(request)
+            while self._connection.poll(self.timeout):
+                kind, value = self._connection.recv()
+                if kind == "running":
+                    self.running = value
+                elif kind == "raised":
+                    raise value
+                else:
+                    return value
+            failure = Failed(
+                "hang",
+                f"there was no answer in {self.timeout:g} s. "
+                "If it only needs longer, raise --timeout",
+            )
+        except (EOFError, OSError):
+            status = self._process.wait()
+            cause = (
+                f"was killed by {signal.Signals(-status).name}"
+                if status < 0
+                else f"exited with status {status}"
+            )
+            said = os.pread(self._output.fileno(), 1 << 20, start).decode(errors="replace").strip()
+            failure = Failed("crash", "\n".join([f"the process {cause}", *said.splitlines()[-8:]]))
+        self.close()
+        raise failure
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+        self._process = None
+        self._resources.close()
+
+
+def _serve(connection: Connection) -> None:
+    import ctypes
+    import resource
+
+    ctypes.CDLL(None).prctl(
+        1, signal.SIGKILL
+    )  # PR_SET_PDEATHSIG: a hung kernel dies with the runner
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    checks = None
+    while True:
+        request = connection.recv()
+        try:
+            if checks is None:
+                from opwright.testing.checks import Checks
+
+                checks, answer = Checks(*request, lambda op: connection.send(("running", op))), None  # type: ignore[call-arg]
+            else:
+                answer = getattr(checks, request[0])(*request[1])
+            connection.send(("returned", answer))
+        except (Failed, Untested, Error) as error:
+            connection.send(("raised", error))
+        except Exception:
+            connection.send(("raised", Failed("error", traceback.format_exc())))
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(EOFError, KeyboardInterrupt):
+        _serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,126 @@
+"""`opwright test`, against kernels that are wrong on purpose."""
+
+import re
+import sys
+
+import pytest
+from support import BASELINE, TESTS, cli, copy_project, run, tiny_project, write
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    return copy_project(TESTS / "projects/broken", tmp_path_factory.mktemp("broken"))
+
+
+@pytest.fixture(scope="module")
+def report(project):
+    return cli("test", project, "--frameworks", "numpy", "--timeout", "5", status=1)
+
+
+@pytest.mark.parametrize(
+    ("op", "kind", "detail", "case"),
+    [
+        (
+            "wrong_tail",
+            "wrong value",
+            r"and the reference gives \S+ \(1 of (9|1\d) differ",
+            r"float32\[",
+        ),
+        (
+            "overrun",
+            "write out of bounds",
+            "out has 1 element.s., and the kernel wrote to elements 1 to 3",
+            r"float32\[\]",
+        ),
+        ("underrun", "write out of bounds", "wrote to element -1", r"float32\[\]"),
+        ("unwritten", "result left unwritten", r"out is never written \(1 of 1", r"float32\[\]"),
+        ("crash", "crash", "killed by SIGSEGV", r"float32\[(2\d|\d, \d)\]"),
+        ("hang", "hang", "no answer in 5 s", "float32"),
+        (
+            "writes_input",
+            "write out of bounds",
+            r"was written, and x is not 'mut'",
+            r"float32\[(3|2, 2)\]",
+        ),
+        ("reads_beyond", "wrong value", "changes with the memory around", r"float32\[\]"),
+        ("needs_alignment", "crash", "killed by SIGABRT", r"float32\[\]"),
+        ("ignores_strides", "wrong value", "the reference gives", r"with strides"),
+        ("mixes_cases", "wrong under vmap", r"write '\*shape'", r"float32\[2\]"),
+        (
+            "wrong_gradient",
+            "wrong gradient",
+            "finite differences of square give",
+            r"the gradient of square\(x=float32\[\]",
+        ),
+        ("gather_with_cases", "wrong value", r"out\[7\] is 9", r"ids=int64\[9\]"),
+    ],
+)
+def test_each_fault_is_named_and_shrunk(report, op, kind, detail, case):
+    found = re.search(rf"FAILED {op} on {BASELINE}: {kind}\n((?:  .*\n)+)", report)
+    assert found, report
+    assert re.search(detail, found[1]), found[1]
+    assert re.search(rf"\n  in .*{case}", found[1]), found[1]
+    assert f"--op {op} --targets {BASELINE} --seed 0\n" in found[1]
+
+
+def test_the_table_separates_passed_failed_and_untested(report):
+    statuses = dict(re.findall(r"^(\w+) +(passed|FAILED|untested)$", report, re.M))
+    assert {op for op, status in statuses.items() if status == "passed"} == {
+        "sound",
+        "square",
+        "noise",
+    }
+    assert {op for op, status in statuses.items() if status == "untested"} == {
+        "gather",
+        "no_reference",
+    }
+    assert report.endswith("3 passed, 14 failed, 2 untested (seed 0)\n")
+    assert "'ids' may hold indices or offsets. Write gather_cases in reference.py." in report
+    assert re.search(r"reference\.py:\d+: bad_reference raised AttributeError", report)
+
+
+def test_a_seed_gives_the_same_case_again(project, report):
+    again = cli("test", project, "--frameworks", "numpy", "--op", "wrong_tail", status=1)
+    other = cli(
+        "test", project, "--frameworks", "numpy", "--op", "wrong_gradient", "--seed", "1", status=1
+    )
+    assert re.search(r"FAILED wrong_tail.*\n.*\n.*\n", again)[0] in report
+    assert re.search(r"FAILED wrong_gradient.*\n.*\n.*\n", other)[0] not in report
+
+
+def test_as_a_pytest_plugin(project, report):
+    words = ["--opwright", "-k", f"{BASELINE} and (sound or overrun or no_reference)", "-rs"]
+    env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "opwright.testing.plugin"}
+    output = run(sys.executable, "-m", "pytest", *words, cwd=project, env=env, status=1)
+    assert "1 failed, 1 passed, 1 skipped" in output
+    assert f"_ overrun[{BASELINE}] _" in output
+    assert "write out of bounds" in output
+    assert "Write no_reference in reference.py" in output
+
+
+def test_the_sparse_example_passes_in_every_framework_that_has_sparse_tensors(
+    sparse_site, torch, paddle, jax, sparse
+):
+    output = cli("test", sparse_site.parent, "--targets", BASELINE)
+    assert len(re.findall(r"^csr_\w+ +passed +passed +passed +untested$", output, re.M)) == 4
+
+
+def test_gradients_of_every_order_and_compiled_calls(slopes_site, torch, paddle, jax):
+    output = cli("test", slopes_site.parent, "--op", "cube_grad3,exp_grad2,affine,stack_grad,bump")
+    assert len(re.findall(r"^\w+_grad\d? +passed +passed +passed +passed$", output, re.M)) == 3
+    assert len(re.findall(r"^(affine|bump) +untested +passed +passed +passed$", output, re.M)) == 2
+
+
+def test_mistakes_in_the_command_or_the_reference(project, report, tmp_path):
+    assert "Did you mean 'overrun'?" in cli("test", project, "--op", "overun", status=1)
+    assert "Did you mean 'torch'?" in cli("test", project, "--frameworks", "pytorch", status=2)
+    tiny = tiny_project(
+        tmp_path, f'targets = ["{BASELINE}", "sm_80"]', {"reference.py": "\ndef double(:\n"}
+    )
+    assert "reference.py:2: SyntaxError" in cli(
+        "test", tiny, env={"CUDA_VISIBLE_DEVICES": ""}, status=1
+    )
+    write(tiny, {"reference.py": "\ufeffdef double(x):\r\n    return 2 * x\r\n"})
+    output = cli("test", tiny, "--frameworks", "numpy", env={"CUDA_VISIBLE_DEVICES": ""})
+    assert "sm_80 needs a GPU" in output
+    assert re.search(r"^double +passed +untested$", output, re.M)
