@@ -25,6 +25,7 @@ _FRAMEWORKS = {
     "NumPy": ("numpy",),
     "ml_dtypes": ("ml_dtypes",),
     "torch": ("torch",),
+    "JAX": ("jax",),
     "Paddle": ("paddlepaddle", "paddlepaddle-gpu"),
 }
 _VARIABLES = (

@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
             f"'{name}' cannot name a package. "
             "Use ASCII letters, digits and dashes, a letter first, and no Python keyword: my-ops"
         )
-    if module in (*sys.stdlib_module_names, "opwright", "numpy", "torch", "paddle"):
+    if module in (*sys.stdlib_module_names, "opwright", "numpy", "torch", "paddle", "jax"):
         raise UsageError(f"'{name}' would hide the module {module}. Use a name like {name}-ops.")
     if folder.exists() and (
         not folder.is_dir() or any(path.name != ".git" for path in folder.iterdir())
@@ -46,7 +46,8 @@ def run(arguments: argparse.Namespace) -> int:
     write_tree(folder, files)
     print(f"Wrote {', '.join(files)} in {folder}. Next:\n")
     print(
-        f"  cd {shlex.quote(str(folder))}\n  opwright build\n  pip install dist/*.whl numpy "
+        f"  cd {shlex.quote(str(folder))}\n  opwright test\n  opwright build\n  pip install "
+        "dist/*.whl numpy "
         "pytest\n  pytest"
     )
     return 0

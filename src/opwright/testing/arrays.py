@@ -106,10 +106,8 @@ def show_call(op: Op, args: Sequence[Any]) -> str:
         if not value.flags.c_contiguous:
             kind += f" with strides {list(info_of(value).strides)}"
         if 0 < value.size <= 8:
-            kind += (
-                " "
-                f"{np.array2string(widened(value) if is_inexact(value) else value, precision=4, separator=', ')}"
-            )
+            plain = widened(value) if is_inexact(value) else value
+            kind += " " + np.array2string(plain, precision=4, separator=", ")
         return " ".join(kind.split())
 
     def shown(arg: Param, value: Any) -> str:
