@@ -103,7 +103,8 @@ def test_import_probes_and_loads_nothing(ladder_site, driver, tmp_path):
     assert python(
         code, ladder_site, env=driver("90", STANDIN_LOG=tmp_path / "log")
     ).splitlines() == [
-        "ladder opwright opwright._native opwright.errors opwright.runtime",
+        "ladder opwright opwright._native opwright.errors opwright.imported opwright.runtime "
+        "opwright.runtime.hooks",
         "False False",
         "False False False False",
     ]

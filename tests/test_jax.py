@@ -106,6 +106,16 @@ def test_vmap_makes_one_call_where_the_shape_starts_with_an_ellipsis(slopes, jax
         assert custom_calls(jax, function, *args) == calls
 
 
+def test_the_gradient_under_explicit_sharding(slopes, jax, jnp):
+    mesh = jax.make_mesh(
+        (2,), ("rows",), (jax.sharding.AxisType.Explicit,), devices=jax.devices("cpu")
+    )
+    with jax.set_mesh(mesh):
+        x = jax.device_put(jnp.arange(8.0).reshape(4, 2), jax.sharding.PartitionSpec("rows"))
+        got = jax.jit(jax.grad(lambda x: slopes.cube(x).sum()))(x)
+        np.testing.assert_allclose(got, 3 * x * x)
+
+
 def test_scan_and_checkpoint(slopes, jax, jnp):
     def loss(cube):
         step = jax.checkpoint(lambda carry, x: (cube(carry * x), carry))

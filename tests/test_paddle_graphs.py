@@ -92,6 +92,32 @@ def test_amp_widens_what_does_not_fit(slopes, paddle, monkeypatch):
     assert slopes.cube(narrow).dtype == paddle.float32
 
 
+def test_a_write_inside_a_loop_of_the_graph_is_refused(zoo, paddle):
+    def model(x, y):
+        count = paddle.zeros([], "int64")
+        while count < 3:
+            zoo.axpy(y, x)
+            count += 1
+        return y
+
+    with pytest.raises(Exception, match=r"axpy cannot be in a Paddle static graph.*inside a loop"):
+        paddle.jit.to_static(model, full_graph=True)(paddle.ones([2]), paddle.ones([2]))
+
+
+def test_a_predictor_does_not_fold_what_an_op_writes(zoo, paddle, tmp_path):
+    class Model(paddle.nn.Layer):
+        def forward(self, x):
+            total = paddle.zeros([2])
+            zoo.axpy(total, x)
+            return total.sum()
+
+    spec = [paddle.static.InputSpec([2], "float32", stop_gradient=True)]
+    paddle.jit.save(Model(), name := str(tmp_path / "model"), spec)
+    config = paddle.inference.Config(f"{name}.json", f"{name}.pdiparams")
+    predictor = paddle.inference.create_predictor(config)
+    assert [float(predictor.run([paddle.ones([2])])[0]) for _ in range(3)] == [2, 2, 2]
+
+
 LOAD = """
     import numpy as np, paddle
     from paddle.inference import Config, create_predictor

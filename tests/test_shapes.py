@@ -1,6 +1,8 @@
 """The shape language. Each case runs through both solvers, which must agree."""
 
 import random
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -24,8 +26,10 @@ class Declaration:
         self.manifest = Manifest(
             "module", "name", "1", "1", {"f": Declared("ops.yaml", 1, body)}, []
         )
-        self.bound = BoundOp(self, "f")
         self.function = _native.make_op("f", "module", "", lambda _: self.bound)
+        home = SimpleNamespace(functions={"f": self.function}, file="")
+        with mock.patch("opwright.runtime.op.package_beside", return_value=self):
+            self.bound = BoundOp(home, "f")
 
     def shapes(self, **given):
         """The results' shapes or the refusal. A tensor is given as its shape."""

@@ -203,3 +203,9 @@ def test_graph_compilers_run_a_sparse_op_between_graphs(sparse_ops, torch, paddl
     np.testing.assert_array_equal(got, X @ (Y + 1) * 2)
     got = paddle.jit.to_static(model, full_graph=False)(paddle_csr(paddle, X), paddle.to_tensor(Y))
     np.testing.assert_array_equal(got.numpy(), X @ (Y + 1) * 2)
+
+
+def test_vmap_over_the_dense_argument_alone(sparse_ops, torch):
+    dense = torch.arange(18.0).reshape(2, 3, 3)
+    got = torch.vmap(sparse_ops.csr_matmul, (None, 0))(torch.tensor(X).to_sparse_csr(), dense)
+    assert got.tolist() == (torch.tensor(X) @ dense).tolist()

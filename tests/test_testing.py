@@ -111,6 +111,81 @@ def test_gradients_of_every_order_and_compiled_calls(slopes_site, torch, paddle,
     assert len(re.findall(r"^(affine|bump) +untested +passed +passed +passed$", output, re.M)) == 2
 
 
+SUBTLE = {
+    "ops.yaml": """\
+clip: &clip
+  types: &types
+    T: [float32, bfloat16]
+  args:
+    x: T[n]
+    top: float = 6
+  returns:
+    out: T[n]
+  backward: clip_grad
+clip_grad: &gradient
+  types: *types
+  args:
+    x: T[n]
+    top: float
+    out_grad: T[n]
+  returns:
+    x_grad: T[n]
+through: {<<: *clip, backward: through_grad}
+through_grad: *gradient
+total: &total
+  types: *types
+  args:
+    x: T[n]
+    scale: float = 1
+  returns:
+    out: T[]
+unscaled: *total
+unchecked: *total
+""",
+    "kernels/cpu/double.cc": """\
+#include <opwright/kernel.h>
+using namespace ow;
+template <class T> void Clip(Context&, In<T> x, double top, Out<T> out) {
+  for (int64_t i = 0; i < x.size(); ++i) out[i] = float(x[i]) < top ? x[i] : T(top);
+}
+template <class T> void Pass(Context&, In<T> x, double, In<T> out_grad, Out<T> x_grad) {
+  for (int64_t i = 0; i < x.size(); ++i) x_grad[i] = out_grad[i];
+}
+template <class T> void Total(Context&, In<T> x, double scale, Out<T> out) {
+  double sum = 0;
+  for (int64_t i = 0; i < x.size(); ++i) sum += float(x[i]);
+  out[0] = T(sum * scale);
+}
+template <class T> void Unscaled(Context& c, In<T> x, double, Out<T> out) { Total(c, x, 1, out); }
+OW_KERNEL(clip, Clip); OW_KERNEL(clip_grad, Pass); OW_KERNEL(through, Clip);
+OW_KERNEL(through_grad, Pass); OW_KERNEL(total, Total); OW_KERNEL(unscaled, Unscaled);
+OW_KERNEL(unchecked, Unscaled);
+""",
+    "reference.py": """\
+import numpy as np
+clip = through = lambda x, top: np.minimum(x, top)
+total = unscaled = unchecked = lambda x, scale: x.sum() * scale
+def through_grad(x, top, out_grad): return out_grad
+def through_grad_check(got, want): return got == want
+def unchecked_check(got, want): np.allclose(got, want)
+def total_case(rng, T): pass
+""",
+}
+
+
+def test_faults_that_usual_inputs_hide_and_references_that_mislead(tmp_path, ml_dtypes):
+    ops = "clip,through,total,unscaled,unchecked"
+    project = tiny_project(tmp_path, files=SUBTLE)
+    output = cli("test", project, "--frameworks", "numpy", "--op", ops, status=1)
+    assert dict(re.findall(r"^(\w+) +(passed|FAILED|untested)$", output, re.M)) == {
+        **dict.fromkeys(["clip", "through", "through_grad", "total"], "passed"),
+        **dict.fromkeys(["clip_grad", "unscaled"], "FAILED"),
+        "unchecked": "untested",
+    }
+    assert "unchecked_check accepts any values" in output
+    assert "nothing uses 'total_case'. Did you mean 'total_cases'?" in output
+
+
 def test_mistakes_in_the_command_or_the_reference(project, report, tmp_path):
     assert "Did you mean 'overrun'?" in cli("test", project, "--op", "overun", status=1)
     assert "Did you mean 'torch'?" in cli("test", project, "--frameworks", "pytorch", status=2)

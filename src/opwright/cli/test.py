@@ -34,6 +34,8 @@ def run(arguments: argparse.Namespace) -> int:
     rows = [("Op", *session.columns)]
     gaps: dict[str, dict[str, list[str]]] = {}
     with contextlib.closing(session):
+        for note in session.notes():
+            print(f"note: {note}")
         for op in session.ops:
             print(f"Testing {op}", flush=True)
             verdicts = {column: session.verdict(op, column) for column in session.columns}

@@ -17,6 +17,8 @@ from opwright.schema.evaluate import TensorInfo
 from opwright.schema.model import Op, Param
 from opwright.testing.outcome import Untested
 
+WIDE = frozenset(("float32", "float64", "complex64", "complex128"))
+
 
 def dtype_of(name: str) -> np.dtype[Any]:
     try:
@@ -48,6 +50,22 @@ def widened(array: Any) -> Any:
     return np.asarray(array).astype(np.complex128 if np.iscomplexobj(array) else np.float64)
 
 
+def without_narrow(tensor: Any) -> Any:
+    """In float32, if its dtype is a narrower floating one."""
+    if tensor.dtype.name in WIDE or not is_inexact(tensor):
+        return tensor
+    return with_entries(tensor, entries(tensor).astype(np.float32))
+
+
+def spoiled(tensor: Any) -> Any:
+    """With values that no check should accept."""
+    values = entries(tensor)
+    if values.dtype == bool:
+        return with_entries(tensor, ~values)
+    bad = np.nan if is_inexact(values) else np.iinfo(values.dtype).max
+    return with_entries(tensor, np.full_like(values, bad))
+
+
 def random_values(rng: np.random.Generator, shape: Sequence[int], dtype: np.dtype[Any]) -> Any:
     if dtype.name not in INEXACT:
         return np.asarray(
@@ -59,9 +77,10 @@ def random_values(rng: np.random.Generator, shape: Sequence[int], dtype: np.dtyp
     ).astype(dtype)
 
 
-def random_tensor(rng: np.random.Generator, info: TensorInfo) -> Any:
+def random_tensor(rng: np.random.Generator, info: TensorInfo, scale: int = 1) -> Any:
     if not info.indices:
-        return random_values(rng, info.shape, dtype_of(info.dtype))
+        values = random_values(rng, info.shape, dtype_of(info.dtype))
+        return np.asarray(values * scale) if info.dtype in WIDE else values
     if not importlib.util.find_spec("scipy"):
         raise Untested("sparse matrices need SciPy: pip install scipy")
     present = rng.random(info.shape) < rng.choice([0.1, 0.5, 0.9])

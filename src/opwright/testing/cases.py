@@ -39,6 +39,8 @@ _STYLES = (
     Style((1, 2, 3)),
 )
 _STRIDED = (0, 7)  # these styles are tried as views too
+_OTHER_FLOATS = (2, 6)  # these have three quarters of each float attribute's default
+_LARGE = (8, 9)  # these have values eight times as large, in dtypes that have the range
 
 
 def _unguessable(op: Op) -> str | None:
@@ -160,7 +162,12 @@ class Cases:
         assert case.sample
         op, rng = operator.op, self._rng(case.op, case.number)
         given = samples.arguments(op, case.sample).values()
-        args = map_tensors(lambda _, info: arrays.random_tensor(rng, info), op.args, given)
+        narrow = set(op.combinations[case.combination]) & (INEXACT - arrays.WIDE)
+        scale = 8 if case.number in _LARGE and not narrow else 1
+        args = map_tensors(lambda _, info: arrays.random_tensor(rng, info, scale), op.args, given)
+        for slot, arg in enumerate(op.args) if case.number in _OTHER_FLOATS else ():
+            if arg.kind is Kind.FLOAT and args[slot] and arg.name not in samples.mentioned(op):
+                args[slot] *= 0.75
         for last_step in (2, 1) if case.strided else ():
 
             def view(arg: Param, array: Any, step: int = last_step) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import sys
@@ -44,10 +45,8 @@ class Checks:
         sys.path.insert(0, str(home))
         ops = importlib.import_module(module)
         self.operators = {name: operator_of(getattr(ops, name)) for name in ops.__all__}
-        self.reference, self.tell = (
-            Reference(root),
-            tell,
-        )  # `tell` names the op that is about to run
+        self.reference = Reference(root)
+        self.tell = tell  # names the op that is about to run
         self.cases = Cases(self.operators, self.reference, seed, self.results)
         self.device = CPU
         self._slopes: dict[str, differences.Slopes] = {}
@@ -100,18 +99,59 @@ class Checks:
         check_written(first, second)
         compared = not changed_params(op)
         if function := self.reference.function(op.name):
-            want, compared = call_reference(op, function, args), True
+            want = self._wanted(op, function, args, first.values)
             for run, other in ((first, second), (second, first)):
                 self._compare(op, run.values, want, other.values)
+            compared = self._can_fail(op, first.values, want)
         elif not op.effects and (
             difference := first_difference(op, first.values, second.values, "a second call")
         ):
             raise Failed("wrong value", f"{difference}. {_STRAY_READ}")
+        if function and self.reference.function(f"{op.name}_check"):
+            return compared
         if case.gradients:
             compared |= self._gradient(case, first.values)
         elif not self.reference.function(f"{op.name}_check"):
             self._batch(operator, args, first.values)
         return compared
+
+    def _wanted(
+        self, op: Op, function: Callable[..., Any], args: Sequence[Any], got: list[Any]
+    ) -> list[Any]:
+        """NumPy sums narrow floats in their own dtype, so the reference may also try float32."""
+        want = call_reference(op, function, args)
+        narrow = any(arrays.without_narrow(t) is not t for _, t in tensors_of(op.args, args))
+        checked = self.reference.function(f"{op.name}_check")
+        if narrow and not checked and first_difference(op, got, want, ""):
+            wide = map_tensors(lambda _, tensor: arrays.without_narrow(tensor), op.args, args)
+            with contextlib.suppress(Failed):  # it needs the narrow dtype, so `want` stands
+                if not first_difference(op, got, other := call_reference(op, function, wide), ""):
+                    return other
+        return want
+
+    def _can_fail(self, op: Op, got: list[Any], want: list[Any]) -> bool:
+        """A check that neither asserts nor returns its verdict accepts anything."""
+        params = changed_params(op)
+        if not self.reference.function(f"{op.name}_check") or not all(p.tensor for p in params):
+            return True
+        spoiled = map_tensors(lambda _, tensor: arrays.spoiled(tensor), params, got)
+        try:
+            with np.errstate(all="ignore"):
+                self._compare(op, spoiled, want, spoiled)
+        except Failed:
+            return True
+        return False
+
+    def advice(self, name: str) -> str:
+        """What would make the values of an op tested."""
+        if self.reference.function(name) and self.reference.function(f"{name}_check"):
+            return f"{name}_check accepts any values. It must assert, or return its verdict."
+        forwards = [other for other, one in self.operators.items() if one.op.backward == name]
+        lacking = next((other for other in forwards if not self.reference.function(other)), name)
+        return f"Write {lacking} in reference.py."
+
+    def strays(self) -> list[str]:
+        return self.reference.strays(list(self.operators))
 
     def _compare(self, op: Op, got: list[Any], want: list[Any], again: list[Any]) -> None:
         if check := self.reference.function(f"{op.name}_check"):

@@ -62,6 +62,10 @@ def measure(
     ]
     dtypes = {np.asarray(entries(tensor)).dtype.name for tensor in (*centre, *floating)}
     exact = not dtypes & (INEXACT - {"float64", "complex128"})
+    # A reference may compute in float32, and return float64.
+    with np.errstate(all="ignore"):
+        dense = [values for values in map(_dense, centre) if np.any(values)]
+        exact &= not (dense and all(np.all(v == v.astype(np.complex64)) for v in dense))
     step, error, kink = (1e-6, 1e-5, 1e-2) if exact else (2**-7, 1e-2, 0.2)
     centre = list(map(_dense, centre))
 
@@ -130,5 +134,7 @@ def check(forward: Operator, args: Sequence[Any], slopes: Slopes, results: Seque
                 raise Failed(
                     "wrong gradient",
                     f"{name} is {value:.6g}, and finite differences of {forward.op.name} give "
-                    f"{slope.value:.6g}",
+                    f"{slope.value:.6g}. If it is not meant to be the derivative, write "
+                    f"{gradient.backward.op.name} and {gradient.backward.op.name}_check in "
+                    "reference.py",
                 )

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import importlib.util
+import re
 import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from opwright.errors import BuildError
+from opwright.errors import BuildError, suggest
 from opwright.testing.outcome import Failed
 
 FILE_NAME = "reference.py"
@@ -34,6 +35,18 @@ class Reference:
         lines = [frame.lineno for frame in frames if frame.filename == str(self.path)]
         line = lines[-1] if lines else getattr(error, "lineno", None)
         return f"{FILE_NAME}:{line}" if line else FILE_NAME
+
+    def strays(self, ops: list[str]) -> list[str]:
+        """Notes on the functions that nothing calls, and whose names are nearly ones that count."""
+        known = [f"{op}{end}" for op in ops for end in ("", "_cases", "_check")]
+        unwritten = [name for name in known if name not in self.names]
+        words = re.findall(r"\w+", self.path.read_text(errors="replace")) if self.names else []
+        return [
+            f"{FILE_NAME}: nothing uses '{name}'. {hint}"
+            for name, value in self.names.items()
+            if name not in known and getattr(value, "__module__", None) == "reference"
+            if words.count(name) == 1 and (hint := suggest(name, unwritten))
+        ]
 
     def function(self, name: str) -> Callable[..., Any] | None:
         """Whatever it raises becomes a failure that names the line."""

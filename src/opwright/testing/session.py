@@ -53,6 +53,9 @@ class Session:
             raise BuildError("Testing needs NumPy: pip install numpy")
         home, built = stage(project, Options(targets, only_here=True), reporter)
         self.folder, self.seed, self.ops = folder, seed, list(ops or project.ops)
+        for name in self.ops:
+            if (backward := project.ops[name].backward) and backward not in self.ops:
+                self.ops.append(backward)
         self.targets = list(
             dict.fromkeys(t for one in built.manifests[0].libraries for t in one.targets)
         )
@@ -69,6 +72,10 @@ class Session:
     def close(self) -> None:
         for worker in self._workers.values():
             worker.close()
+
+    def notes(self) -> list[str]:
+        notes: list[str] = self._workers[""].ask("strays")
+        return notes
 
     def verdict(self, op: str, column: str) -> Verdict:
         if (op, column) not in self._verdicts:
@@ -96,9 +103,11 @@ class Session:
         verdict = self._try(
             op, self._workers[""], [("kernel", case, target) for case in self._cases_of(op)]
         )
-        return verdict or Verdict(
-            UNTESTED,
-            f"its memory use is right, but nothing checks its values. Write {op} in reference.py.",
+        if verdict:
+            return verdict
+        advice = self._workers[""].ask("advice", op)
+        return Verdict(
+            UNTESTED, f"its memory use is right, but nothing checks its values. {advice}"
         )
 
     def _framework(self, op: str, name: str) -> Verdict:

@@ -113,12 +113,20 @@ class _Skeleton:
 @functools.lru_cache(maxsize=_MOST_COMPILED)
 def _compiled(operator: Operator, skeleton: _Skeleton) -> Callable[..., Any]:
     def function(*arrays: Any) -> Any:
-        args = map_tensors(lambda _, i: arrays[i], operator.op.args, skeleton.args)
+        args = map_tensors(lambda _, i: _gathered(arrays[i]), operator.op.args, skeleton.args)
         return returned(_differentiable(operator, args))
 
     function.__name__ = function.__qualname__ = operator.op.name
     compiled: Callable[..., Any] = jax.jit(function, inline=True)
     return compiled
+
+
+def _gathered(array: Any) -> Any:
+    """Where shardings are part of types, the gather must be too, or its gradient is mistyped."""
+    sharding = getattr(jax.typeof(array), "sharding", None)
+    if sharding is None or not any(sharding.spec):
+        return array
+    return jax.sharding.reshard(array, sharding.update(spec=jax.sharding.PartitionSpec()))
 
 
 def _varying(array: Any) -> frozenset[Any]:

@@ -6,12 +6,15 @@ import functools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import paddle
 
 from opwright.errors import ArgumentError
 from opwright.frameworks.paddle.programs import PREFIX, fields_of, is_ours, within
+
+if TYPE_CHECKING:
+    from opwright.frameworks.sites import Node
 
 _KEY_START = '{"format":'
 
@@ -25,7 +28,7 @@ def install() -> None:
         setattr(core.AnalysisConfig, name, _registering(getattr(core.AnalysisConfig, name)))
 
 
-def _after(step: Callable[[Any], None], function: Callable[..., Any]) -> Callable[..., Any]:
+def _after(step: Callable[[Any], object], function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def both(*args: Any, **kwargs: Any) -> Any:
         step(args[0] if args else kwargs.get("program", kwargs.get("file_path")))
@@ -68,32 +71,42 @@ def _registering(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def both(config: Any, *args: Any, **kwargs: Any) -> None:
         method(config, *args, **kwargs)
+        nodes = []
         if not config.model_from_memory():
-            _register_file(config.prog_file())
+            nodes = _register_file(config.prog_file())
         elif method.__name__ == "set_model_buffer" and args:
-            _register(args[0].encode() if isinstance(args[0], str) else args[0])
+            nodes = _register(args[0].encode() if isinstance(args[0], str) else args[0])
+        if any(
+            node.operator and (node.operator.op.writes or node.operator.op.effects)
+            for node in nodes
+        ):
+            # It would compute once what an op writes, or what an op with effects returns.
+            config.delete_pass("constant_folding_pass")
 
     return both
 
 
-def _register_file(path: Any) -> None:
+def _register_file(path: Any) -> list[Node]:
     if path and Path(path).suffix == ".json" and Path(path).is_file():
-        _register(Path(path).read_bytes())
+        return _register(Path(path).read_bytes())
+    return []
 
 
-def _register(program: bytes) -> None:
+def _register(program: bytes) -> list[Node]:
     """Register the ops that a saved program calls, or Paddle would load them without names."""
     if f".{PREFIX}".encode() not in program:
-        return
+        return []
     from opwright.frameworks.paddle.registry import register
     from opwright.frameworks.sites import read_node
 
     try:
         tree = json.loads(program)
     except ValueError:
-        return  # Paddle reads it next, and says what is wrong
-    for key in dict.fromkeys(_keys(tree)):
-        register(read_node(key))
+        return []  # Paddle reads it next, and says what is wrong
+    nodes = list(map(read_node, dict.fromkeys(_keys(tree))))
+    for node in nodes:
+        register(node)
+    return nodes
 
 
 def _keys(node: Any) -> Iterator[str]:

@@ -133,7 +133,10 @@ def call(operator: Operator, given: Sequence[Any], out: Any, device: Any) -> Any
     args = map_tensors(lambda _, tensor: convert_load(tensor), op.args, args)
     recording = [a.name for a, value in tensors_of(op.args, args) if _records_gradient(value)]
     if recording and (op.writes or out is not None):
-        raise in_place_refusal(op, recording[0], "paddle")
+        refusal = in_place_refusal(op, recording[0], "paddle")
+        raise ArgumentError(f"{refusal} An InputSpec needs stop_gradient=True.")
+    if op.writes and _is_in_loop():
+        _refuse(op, "it writes in place, and is inside a loop whose condition is a tensor")
     if out is None and ADAPTER.mixes_precision():
         args = autocast(op, args, paddle.cast) or args
     if device is not None and find_device(op.name, device, ADAPTER)[1] != ADAPTER.device(
@@ -144,6 +147,15 @@ def call(operator: Operator, given: Sequence[Any], out: Any, device: Any) -> Any
     for place, result in destinations(op, out, results) if out is not None else ():
         paddle.assign(result, place)
     return returned(results)
+
+
+def _is_in_loop() -> bool:
+    block = paddle.base.libpaddle.pir.get_current_insertion_point().block()
+    while (parent := block.parent_op).name() != "builtin.module":
+        if parent.name() == "pd_op.while":
+            return True
+        block = parent.get_parent_block()
+    return False
 
 
 def _records_gradient(value: Any) -> bool:

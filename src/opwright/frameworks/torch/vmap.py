@@ -20,12 +20,17 @@ if TYPE_CHECKING:
 
 def rule(registered: Registered, info: Any, dims: Sequence[Any], *flat: Any) -> Any:
     op, size = registered.op, info.batch_size
-    if odd := next((p for p in op.args + op.results if p.csr or p.dynamic), None):
+    args, device = lift_arguments(op, flat)
+    rest = iter(dims)
+    dims = [[next(rest, None) for _ in range(4 if arg.csr else 1)] for arg in op.args]
+    mapped_sparse = [
+        a for a, dim in zip(op.args, dims, strict=True) if a.csr and dim[0] is not None
+    ]
+    if odd := next((p for p in (*mapped_sparse, *op.results) if p.csr or p.dynamic), None):
         raise ArgumentError(
             f"{op.name}: vmap cannot stack '{odd.name}', whose size depends on data. "
             "Call the op in a loop."
         )
-    args, device = lift_arguments(op, flat)
     # Each tensor becomes a pair: itself with any batch first, and whether it has one.
     for slot, (arg, dim) in enumerate(zip(op.args, dims, strict=False)):
         each = zip(tensors_in(arg, args[slot]), tree_leaves([dim]), strict=False)
