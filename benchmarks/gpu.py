@@ -1,60 +1,73 @@
-"""Time the ops of examples/llm_ops on this machine's GPU, beside torch eager.
+"""Time portable kernels on this machine's GPU, beside torch eager, torch.compile and a device copy.
 
 Prints Markdown. CUDA events time runs of whole calls from Python, so with few rows the figures are
-mostly the cost of a launch.
+mostly the cost of a launch. The last column is the op's bytes a second over `Tensor.copy_`'s.
 """
 
 import argparse
-import math
+import functools
+import itertools
 import sys
 import tempfile
 
 import torch
-from levels import CALLS, WIDTH, Eager, build, cases, import_ops, print_header, print_row
+from workloads import IN_TORCH, arguments, build, import_ops, print_header, print_row, size
 
 import opwright
 
+CALLS = 20  # in one timing
 
-def microseconds(function, args):
-    args = [x.clone() for x in args]
-    function(*args)
+
+def microseconds(call):
+    call()
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     torch.cuda.synchronize()
     start.record()
     for _ in range(CALLS):
-        function(*args)
+        call()
     end.record()
     end.synchronize()
     return start.elapsed_time(end) / CALLS * 1e3
 
 
-def measure(ops, rows, rounds):
-    gpu = torch.cuda.get_device_name()
-    print(f"\n{rows} x {WIDTH}, {gpu}, torch {torch.__version__}, best of {rounds}\n")
-    print_header("Target", "torch (µs)", "llm_ops (µs)", "llm_ops vs torch")
-    for name, dtype, args in cases(rows, "cuda"):
-        op, eager, own = getattr(ops, name), math.inf, math.inf
-        for _ in range(rounds):  # in turns, so that both meet the same load
-            eager = min(eager, microseconds(getattr(Eager, name), args))
-            own = min(own, microseconds(op, args))
-        target = opwright.explain(op, *args).target
-        print_row(f"`{name}`", dtype, target, f"{eager:.1f}", f"{own:.1f}", f"{eager / own:.2f}x")
+def measure(ops, options):
+    print(
+        f"\n{torch.cuda.get_device_name()}, torch {torch.__version__}, best of {options.rounds}\n"
+    )
+    print_header("Target", "µs", "GB/s", "Speed-up on eager", "On compile", "Of a copy")
+    for name, dtype, shape in itertools.product(IN_TORCH, ("float32", "bfloat16"), options.sizes):
+        args = arguments(name, *shape, dtype, "cuda")
+        torch.compiler.reset()
+        compiled, out = torch.compile(IN_TORCH[name], dynamic=False), ops[name](*args)
+        torch.testing.assert_close(out, compiled(*args), rtol=2e-2, atol=2e-2)
+        moved = args[0].nbytes + out.nbytes
+        source = torch.ones(moved // 2, dtype=torch.uint8, device="cuda")
+        calls = [functools.partial(f, *args) for f in (ops[name], IN_TORCH[name], compiled)]
+        calls.append(functools.partial(source.clone().copy_, source))
+        rounds = ([*map(microseconds, calls)] for _ in range(options.rounds))  # in turns
+        ours, eager, theirs, copy = map(min, zip(*rounds, strict=True))
+        print_row(
+            f"`{name}`",
+            dtype,
+            "{} x {}".format(*shape),
+            opwright.explain(ops[name], *args).target,
+            *(f"{ours:.1f}", f"{moved / ours / 1e3:.0f}", f"{eager / ours:.2f}"),
+            *(f"{theirs / ours:.2f}", f"{copy / ours:.0%}"),
+        )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=20, help="timings to take the best of")
-    parser.add_argument("--rows", type=int, nargs="+", default=[32, 4096], help="a table for each")
+    parser.add_argument("--rounds", type=int, default=10, help="timings to take the best of")
+    parser.add_argument("--sizes", nargs="+", type=size, default=[(32, 4096), (32768, 4096)])
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit(
-            f"torch {torch.__version__} sees no GPU. To time the CPU, run benchmarks/levels.py."
+            f"torch {torch.__version__} sees no GPU. To time the CPU, run benchmarks/kernels.py."
         )
     with tempfile.TemporaryDirectory() as folder:
-        build("native", folder)
-        ops = import_ops(folder)
-        for rows in options.rows:
-            measure(ops, rows, options.rounds)
+        build(folder)
+        measure(import_ops(folder), options)
 
 
 if __name__ == "__main__":

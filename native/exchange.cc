@@ -92,7 +92,7 @@ class Exchange : public Framework {
 
 class Torch : public Exchange {
  public:
-  using Exchange::Exchange;
+  explicit Torch(PyObject* adapter) : Exchange(adapter) { open_mp_ = OpenMpOf("libtorch_cpu.so"); }
 
   // Whether a dispatch mode, torch.func, forward-mode differentiation or torch.jit.trace is active.
   bool MayBeTracing() override {

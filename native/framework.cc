@@ -1,5 +1,7 @@
 #include "framework.h"
 
+#include <sys/mman.h>
+
 #include <vector>
 
 namespace opwright {
@@ -15,6 +17,16 @@ struct KnownClass {
 auto& known_classes = *new std::vector<KnownClass>;
 auto& frameworks = *new std::vector<std::unique_ptr<Framework>>;
 constexpr size_t kMostKnownClasses = 64;
+
+constexpr int64_t kLarge = 4 << 20;
+
+// A large result is fresh from the system, and faulting it in by small pages takes several times as
+// long as the kernel. This is only advice, so it may fail.
+void PreferHugePages(void* data, int64_t bytes) {
+  constexpr uintptr_t kHuge = 2 << 20;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(data), first = (start + kHuge - 1) & -kHuge;
+  madvise(reinterpret_cast<void*>(first), (start + bytes - first) & -kHuge, MADV_HUGEPAGE);
+}
 
 int ReadSizes(PyObject* tuple, PyObject* subject, int64_t* sizes) {
   const Py_ssize_t count = PyTuple_Size(tuple);
@@ -113,6 +125,7 @@ void Framework::Allocate(DType dtype, const int64_t* sizes, int ndim, OwDevice d
   };
   if (Ref fast = AllocateFast(dtype, sizes, ndim, device, model, tensor); fast && as_asked()) {
     tensor.object = arena.Hold(std::move(fast));
+    if (bytes >= kLarge && device == kCpu) PreferHugePages(tensor.view.data, bytes);
     return;
   }
   const Ref made =

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "arena.h"
+#include "pool.h"
 #include "tensor.h"
 
 namespace opwright {
@@ -23,6 +24,9 @@ class Framework {
   static Framework* For(PyObject* adapter);
 
   PyObject* adapter() const { return adapter_; }
+
+  // The framework's own pool of threads, or null.
+  const OpenMp* open_mp() const { return open_mp_.parallel ? &open_mp_ : nullptr; }
 
   // Whether the framework may be tracing or transforming. Its adapter then has the last word.
   virtual bool MayBeTracing() { return false; }
@@ -48,6 +52,7 @@ class Framework {
     return {};
   }
 
+  OpenMp open_mp_{};
   Ref adapter_;
   Ref will_write_ = Attribute(adapter_, "will_write");
 };

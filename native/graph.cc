@@ -7,6 +7,7 @@
 
 #include "call.h"
 #include "device_guard.h"
+#include "launch.h"
 #include "pool.h"
 #include "shapes.h"
 #include "site.h"
@@ -14,27 +15,6 @@
 
 namespace opwright {
 namespace {
-
-// Runs `body` with the GIL. Returns what it raised as text, or nothing.
-template <class Body>
-std::string WithPython(Body body) {
-  PyGILState_STATE gil;
-  TakeGil([&] { gil = PyGILState_Ensure(); });
-  std::string message;
-  PyObject* done = Guarded([&] { return body(), Ref::Borrow(Py_None); });
-  if (!done) {
-    message = "an error that cannot be put into words";
-    done = Guarded([&] {
-      Ref text = Ref::Own(PyUnicode_AsEncodedString(PendingError().Text(), "utf-8", "replace"));
-      message = PyBytes_AsString(text);
-      return text;
-    });
-    PyErr_Clear();
-  }
-  Py_XDECREF(done);
-  PyGILState_Release(gil);
-  return message;
-}
 
 class Runner : OwCall {
  public:
@@ -94,7 +74,7 @@ class Runner : OwCall {
 
   template <class Body>
   bool Ask(Body body) {
-    const std::string error = WithPython(body);
+    const std::string error = TryPython(body);
     return error.empty() || Stop(error);
   }
 
@@ -269,6 +249,7 @@ class Runner : OwCall {
       &AllocateDynamic,
       &Fail,
       &Log,
+      &LaunchProgram,
   };
 
   OwGraphCall& graph_;
@@ -287,7 +268,7 @@ const OwSite* Find(OwGraphCall* call, const char* text, size_t size, int32_t ord
   const std::string_view key(text, size);
   const Site* site = Site::Known(key, order);
   if (site) return site;
-  const std::string error = WithPython([&] { site = Site::Make(key, order); });
+  const std::string error = TryPython([&] { site = Site::Make(key, order); });
   if (!site) call->fail(call, error.c_str());
   return site;
 }

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "device_guard.h"
+#include "launch.h"
 #include "pool.h"
 #include "shapes.h"
 #include "values.h"
@@ -13,13 +14,15 @@ namespace opwright {
 const OwHost Host::kServices = {
     OW_ABI_VERSION,
     sizeof(OwHost),
-    [](OwCall*, int64_t n, int64_t grain, LoopBody body, void* state) {
-      ParallelFor(n, grain, body, state);
+    [](OwCall* call, int64_t n, int64_t grain, LoopBody body, void* state) {
+      const Framework* framework = static_cast<Host*>(call)->call_.framework_;
+      ParallelFor(n, grain, body, state, framework ? framework->open_mp() : nullptr);
     },
     &Scratch,
     &Allocate,
     &Fail,
     &Log,
+    &LaunchProgram,
 };
 
 Host::Host(Call& call, const Choice& choice, OwValue* packed, int count)

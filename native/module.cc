@@ -125,9 +125,9 @@ PyObject* OpenLibrary(PyObject*, PyObject* args) {
 }
 
 PyObject* Configure(PyObject*, PyObject* args) {
-  int threads, level;
-  if (!PyArg_ParseTuple(args, "ii", &threads, &level)) return nullptr;
-  SetThreadCount(threads);
+  int threads, level, exact = true;
+  if (!PyArg_ParseTuple(args, "ii|p", &threads, &level, &exact)) return nullptr;
+  SetThreadCount(threads, exact);
   log_level = level;
   return Py_NewRef(Py_None);
 }

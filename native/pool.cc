@@ -1,5 +1,6 @@
 #include "pool.h"
 
+#include <dlfcn.h>
 #include <linux/futex.h>
 #include <pthread.h>
 #include <signal.h>
@@ -49,27 +50,19 @@ class Signal {
   std::atomic<int> sleepers_{0};
 };
 
-class Pool {
+// The pieces of one loop. Its fields are read only while a piece is claimed and unfinished, when
+// they cannot change.
+class Pieces {
  public:
-  // False if the pool is busy.
-  bool Run(int64_t n, int64_t pieces, int threads, LoopBody body, void* state) {
-    if (busy_.exchange(true)) return false;
-    Grow(threads - 1);
+  void Start(int64_t n, int64_t pieces, LoopBody body, void* state) {
     n_ = n, pieces_ = pieces, body_ = body, state_ = state;
-    const uint32_t finished = finished_.Read();
+    front_ = back_ = 0;
     unfinished_ = pieces;
     unclaimed_ = pieces;
-    started_.Raise(int(std::min<int64_t>(pieces, threads) - 1));
-    Work(true);
-    finished_.WaitPast(finished);
-    busy_ = false;
-    return true;
   }
 
- private:
-  // The loop's fields are read only while a piece is claimed and unfinished, when they cannot
-  // change.
-  void Work(bool caller) {
+  // Returns whether this thread finished the last piece.
+  bool Work(bool caller) {
     for (int64_t left = unclaimed_.load(); left > 0; left = unclaimed_.load()) {
       if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
       // The caller takes pieces from the front and the others from the back, so that from one op to
@@ -77,19 +70,39 @@ class Pool {
       const int64_t piece = caller ? front_++ : pieces_ - ++back_;
       const auto edge = [&](int64_t i) { return n_ / pieces_ * i + std::min(i, n_ % pieces_); };
       body_(state_, edge(piece), edge(piece + 1));
-      if (--unfinished_ == 0) {
-        front_ = back_ = 0;
-        finished_.Raise(1);
-      }
+      if (--unfinished_ == 0) return true;
     }
+    return false;
   }
 
+ private:
+  int64_t n_ = 0, pieces_ = 0;
+  LoopBody body_ = nullptr;
+  void* state_ = nullptr;
+  std::atomic<int64_t> unclaimed_{0}, unfinished_{0}, front_{0}, back_{0};
+};
+
+class Pool {
+ public:
+  // False if the pool is busy.
+  bool Run(int64_t n, int64_t pieces, int threads, LoopBody body, void* state) {
+    if (busy_.exchange(true)) return false;
+    Grow(threads - 1);
+    const uint32_t finished = finished_.Read();
+    loop_.Start(n, pieces, body, state);
+    started_.Raise(int(std::min<int64_t>(pieces, threads) - 1));
+    if (!loop_.Work(true)) finished_.WaitPast(finished);
+    busy_ = false;
+    return true;
+  }
+
+ private:
   static void* Serve(void* self) {
     Pool& pool = *static_cast<Pool*>(self);
     pthread_setname_np(pthread_self(), "opwright");
     for (;;) {
       const uint32_t seen = pool.started_.Read();
-      pool.Work(false);
+      if (pool.loop_.Work(false)) pool.finished_.Raise(1);
       pool.started_.WaitPast(seen);
     }
   }
@@ -110,27 +123,61 @@ class Pool {
 
   std::atomic<bool> busy_{false};
   int workers_ = 0;
-  int64_t n_ = 0, pieces_ = 0;
-  LoopBody body_ = nullptr;
-  void* state_ = nullptr;
-  std::atomic<int64_t> unclaimed_{0}, unfinished_{0}, front_{0}, back_{0};
+  Pieces loop_;
   alignas(64) Signal started_;
   alignas(64) Signal finished_;
 };
 
 Pool pool;  // trivially destructible, so its threads may outlive main
 std::atomic<int> thread_count{1};
+std::atomic<bool> exact_count{false};
+bool forked = false;  // OpenMP would wait for threads that stayed in the parent
+
+void RunBorrowed(const OpenMp& team, int64_t n, int64_t pieces, LoopBody body, void* state) {
+  struct Shared {
+    const OpenMp& team;
+    Pieces loop;
+  } shared{team, {}};
+  shared.loop.Start(n, pieces, body, state);
+  // A team of any other size than the usual would end the spare threads.
+  team.parallel(
+      [](void* pointer) {
+        Shared& own = *static_cast<Shared*>(pointer);
+        own.loop.Work(own.team.thread_number() == 0);
+      },
+      &shared, 0, 0);
+}
 
 }  // namespace
 
-void SetThreadCount(int count) { thread_count = count; }
+void SetThreadCount(int count, bool exact) { thread_count = count, exact_count = exact; }
 
-void ParallelFor(int64_t n, int64_t grain, LoopBody body, void* state) {
-  const int threads = thread_count.load(std::memory_order_relaxed);
-  const int64_t pieces = std::min(n / std::max<int64_t>(grain, 1), threads * kPiecesPerThread);
-  if (threads == 1 || pieces < 2 || !pool.Run(n, pieces, threads, body, state)) body(state, 0, n);
+OpenMp OpenMpOf(const char* library) {
+  void* const handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+  const auto find = [&](auto& function, const char* name) {
+    return function =
+               reinterpret_cast<std::remove_reference_t<decltype(function)>>(dlsym(handle, name));
+  };
+  OpenMp found{};
+  const bool whole = handle && find(found.parallel, "GOMP_parallel") &&
+                     find(found.most_threads, "omp_get_max_threads") &&
+                     find(found.thread_number, "omp_get_thread_num") &&
+                     find(found.in_parallel, "omp_in_parallel");
+  return whole ? found : OpenMp{};
 }
 
-void ForgetThreadsAfterFork() { new (&pool) Pool; }
+void ParallelFor(int64_t n, int64_t grain, LoopBody body, void* state, const OpenMp* borrowed) {
+  int threads = thread_count.load(std::memory_order_relaxed);
+  int64_t pieces = n / std::max<int64_t>(grain, 1);
+  if (threads == 1 || pieces < 2 || (borrowed && borrowed->in_parallel())) return body(state, 0, n);
+  const int theirs = borrowed ? borrowed->most_threads() : 0;
+  if (borrowed && !exact_count) threads = std::min(threads, theirs);
+  pieces = std::min(pieces, threads * kPiecesPerThread);
+  if (threads > 1 && threads == theirs && !forked)
+    return RunBorrowed(*borrowed, n, pieces, body, state);
+  if (threads == 1 || !pool.Run(n, pieces, threads, body, state)) body(state, 0, n);
+}
+
+void ForgetThreadsAfterFork() { new (&pool) Pool, forked = true; }
 
 }  // namespace opwright

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <new>
+#include <string>
 #include <utility>
 
 namespace opwright {
@@ -140,6 +141,27 @@ PyObject* Guarded(Body body) {
   } catch (const std::bad_alloc&) {
     return PyErr_NoMemory();
   }
+}
+
+// Runs `body` with the GIL. Returns what it raised as text, or nothing.
+template <class Body>
+std::string TryPython(Body body) {
+  PyGILState_STATE gil;
+  TakeGil([&] { gil = PyGILState_Ensure(); });
+  std::string message;
+  PyObject* done = Guarded([&] { return body(), Ref::Borrow(Py_None); });
+  if (!done) {
+    message = "an error that cannot be put into words";
+    done = Guarded([&] {
+      Ref text = Ref::Own(PyUnicode_AsEncodedString(PendingError().Text(), "utf-8", "replace"));
+      message = PyBytes_AsString(text);
+      return text;
+    });
+    PyErr_Clear();
+  }
+  Py_XDECREF(done);
+  PyGILState_Release(gil);
+  return message;
 }
 
 }  // namespace opwright

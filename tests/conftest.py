@@ -5,6 +5,7 @@ import os
 import sys
 
 import pytest
+from back_ends import BackEnds
 from support import (
     BASELINE,
     REPOSITORY,
@@ -76,6 +77,12 @@ def ladder_site(tmp_path_factory):
         pytest.skip("needs an x86-64 CPU")
     need_toolkit()
     return build_site(copy_project(TESTS / "projects/ladder", tmp_path_factory.mktemp("ladder")))
+
+
+@pytest.fixture(scope="session")
+def back_ends(tmp_path_factory):
+    with BackEnds(tmp_path_factory.mktemp) as made:
+        yield made
 
 
 @pytest.fixture(scope="session")

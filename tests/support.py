@@ -141,9 +141,9 @@ def unpack(wheel, folder):
     return folder
 
 
-def build_site(project, *words):
+def build_site(project, *words, **options):
     """Build a project's wheel, and return a folder that it can be imported from."""
-    cli("build", project, *words)
+    cli("build", project, *words, **options)
     shutil.rmtree(project / "site", ignore_errors=True)
     return unpack(wheel_in(project / "dist"), project / "site")
 

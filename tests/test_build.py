@@ -181,7 +181,7 @@ def test_a_mistake_in_a_kernel(tmp_path, old, new, words):
         ),
         ("module =\xa0'a'", {}, "no-break space"),
         ('module = "json"', {}, "one of Python's own modules"),
-        ("", {"kernels/portable/a.cc": ""}, "does not build kernels/portable/"),
+        ("", {"kernels/portabel/a.cc": ""}, "Did you mean 'portable'?"),
         ("", {"kernels/cdua/a.cu": ""}, "Did you mean 'cuda'?"),
         ("", {"kernels/cpu/a.cu": ""}, "Move it into kernels/cuda/"),
         ("", {"kernels/cpu/x86-64-v5/a.cc": ""}, "is not a target"),

@@ -42,8 +42,8 @@ def test_spellings(spellings, meaning):
         ("avx2", "Did you mean 'x86-64-v3'?"),
         ("x86-64-v5", "Did you mean"),
         ("x86-64+PTX", "only CUDA"),
-        ("gfx90a", "not supported"),
-        ("portable", "not supported"),
+        ("gfx9", "gfx90a"),
+        ("portabel", "Did you mean 'portable'"),
     ],
 )
 def test_wrong_targets(word, words):

@@ -78,13 +78,82 @@ silu_and_mul_grad:
   returns:
     x_grad: T[..., 2*d]
 
+gelu:
+  doc: The Gaussian error linear unit, or its approximation by tanh.
+  types:
+    T: [float32, float64, float16, bfloat16]
+  args:
+    x: T[...]
+    approximate: bool = False
+  returns:
+    out: T[...]
+  backward: gelu_grad
+
+gelu_grad:
+  types:
+    T: [float32, float64, float16, bfloat16]
+  args:
+    x: T[...]
+    out_grad: T[...]
+    approximate: bool
+  returns:
+    x_grad: T[...]
+
+softmax:
+  doc: Turn each row into probabilities.
+  types:
+    T: [float32, float64, float16, bfloat16]
+  args:
+    x: T[..., d]
+  returns:
+    out: T[..., d]
+  backward: softmax_grad
+
+softmax_grad:
+  types:
+    T: [float32, float64, float16, bfloat16]
+  args:
+    out: T[..., d]
+    out_grad: T[..., d]
+  returns:
+    x_grad: T[..., d]
+
+dropout:
+  doc: |
+    Zero each element with the probability p, and divide the others by 1 - p.
+
+    One seed gives one mask, on every device.
+  types:
+    T: [float32, float64, float16, bfloat16]
+    S: [int64, int32]
+  args:
+    x: T[*shape]
+    seed: S[]
+    p: float = 0.5
+  require:
+    - 0 <= p and p < 1
+  returns:
+    out: T[*shape]
+  backward: dropout_grad
+
+dropout_grad:
+  types:
+    T: [float32, float64, float16, bfloat16]
+    S: [int64, int32]
+  args:
+    out_grad: T[*shape]
+    seed: S[]
+    p: float
+  returns:
+    x_grad: T[*shape]
+
 rotary_embedding:
   doc: |
     Rotate the start of each head of query and key, in place, by its token's position.
 
     A row of the cache holds one position's cosines, then its sines. Element i of a head is paired
     with element i + pairs if is_neox, and otherwise with its neighbour. A position outside the
-    cache is an error on the CPU. On a GPU, that token is left as it is.
+    cache is an error, except on an NVIDIA GPU, where that token is left as it is.
   types:
     T: [float32, float64, float16, bfloat16]
   args:

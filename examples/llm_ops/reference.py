@@ -1,6 +1,10 @@
 """Each op in plain NumPy and in float64, to test the kernels against."""
 
+import math
+
 import numpy as np
+
+from opwright.random import uniform
 
 
 def _wide(x):
@@ -35,6 +39,35 @@ def silu_and_mul(x):
     gate, up = np.split(_wide(x), 2, axis=-1)
     with np.errstate(over="ignore", invalid="ignore"):
         return (gate / (1 + np.exp(-gate)) * up).astype(x.dtype)
+
+
+def gelu(x, approximate=False):
+    wide = _wide(x)
+    if approximate:
+        step = np.tanh(math.sqrt(2 / math.pi) * (wide + 0.044715 * wide**3))
+    else:
+        step = np.vectorize(math.erf, [float])(wide / math.sqrt(2))
+    return np.asarray(wide * (1 + step) / 2).astype(x.dtype)
+
+
+def softmax(x):
+    raised = np.exp(_wide(x) - _wide(x).max(-1, keepdims=True, initial=-np.inf))
+    return (raised / raised.sum(-1, keepdims=True)).astype(x.dtype)
+
+
+def dropout(x, seed, p=0.5):
+    kept = uniform(seed, np.arange(x.size).reshape(x.shape)) >= p
+    return np.where(kept, _wide(x) / (1 - p), 0).astype(x.dtype)
+
+
+def dropout_cases(rng, T, S):
+    for shape, p in [((3, 5), 0.5), ((0,), 0.5), ((), 0), ((7, 1031), 0.125), ((67,), 0.875)]:
+        seed = rng.integers(np.iinfo(S).min, np.iinfo(S).max, (), S)
+        yield {"x": rng.standard_normal(shape).astype(T), "seed": seed, "p": p}
+
+
+def dropout_bench(rng, rows, columns, T, S):
+    return {"x": rng.standard_normal((rows, columns)).astype(T), "seed": np.array(7, S)}
 
 
 def rotary_embedding(positions, query, key, cos_sin_cache, is_neox=True):
@@ -73,6 +106,15 @@ def rotary_embedding_cases(rng, **types):
             }
 
 
+def rotary_embedding_bench(rng, rows, columns, T):
+    return {
+        "positions": np.arange(rows),
+        "query": rng.standard_normal((rows, columns // 64, 64)).astype(T),
+        "key": None,
+        "cos_sin_cache": make_cos_sin_cache(rows, 32).astype(T),
+    }
+
+
 def get_padding_offset(input_ids, seq_lens):
     is_token = np.arange(input_ids.shape[1]) < seq_lens[:, None]
     padding_offset = np.flatnonzero(is_token) - np.arange(is_token.sum())
@@ -97,3 +139,8 @@ def get_padding_offset_cases(rng, **types):
             "input_ids": rng.integers(0, 2**40, (len(lengths), max_len), dtype=np.int64),
             "seq_lens": np.array(lengths, types["I"]),
         }
+
+
+def get_padding_offset_bench(rng, rows, columns, **types):
+    lengths = rng.integers(0, columns + 1, rows, types["I"])
+    return {"input_ids": rng.integers(0, 2**40, (rows, columns)), "seq_lens": lengths}

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from opwright.runtime.explain import Explanation, explain
     from opwright.runtime.machine import use
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ArgumentError",

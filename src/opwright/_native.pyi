@@ -32,7 +32,9 @@ def xla_handler(on_gpu: bool, /) -> object:
 def open_library(path: bytes, /) -> tuple[int, list[tuple[int, bytes, int]]]:
     """Load a library for good: its address, and each kernel's address, op and signature."""
 
-def configure(threads: int, log_level: int, /) -> None: ...
+def configure(threads: int, log_level: int, exact: bool = True, /) -> None:
+    """Unless `threads` is exact, a call on torch tensors uses no more than torch does."""
+
 def forget_choices() -> None:
     """Make every op choose its kernel again."""
 

@@ -14,7 +14,7 @@ from opwright.errors import BuildError, Error, choices
 from opwright.project.project import Project, read_project
 
 Settings = Mapping[str, str | list[str]] | None
-_KEYS = ("targets", "jobs", "platform")
+_KEYS = ("targets", "jobs", "platform", "machine")
 
 
 @contextlib.contextmanager
@@ -37,7 +37,11 @@ def _options(settings: Settings) -> Options:
     if jobs is not None and not (jobs.isdecimal() and int(jobs) > 0):
         raise BuildError(f"-C jobs must be a positive number, got '{jobs}'")
     return Options(
-        given.get("targets"), "-C targets", int(jobs) if jobs else None, given.get("platform")
+        given.get("targets"),
+        "-C targets",
+        int(jobs) if jobs else None,
+        given.get("platform"),
+        machine=given.get("machine"),
     )
 
 

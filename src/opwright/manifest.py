@@ -77,7 +77,7 @@ class Library:
     crc32: int
     abi: int
     toolkit: str | None  # the CUDA version it was built with
-    images: list[str]  # the CUDA code in it
+    images: list[str]  # the GPU code in it
     kernels: list[Kernel]
     framework: Linkage | None = None
     part: str | None = None  # the wheel that holds it, if that is not the module's own

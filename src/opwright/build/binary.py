@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -56,7 +57,9 @@ def read_binary(path: Path) -> Binary:
             needed = [
                 tag.needed for tag in elf.get_section_by_name(".dynamic").iter_tags("DT_NEEDED")
             ]
-            images = sorted(set(_images(elf, file)), key=lambda t: (t.ptx, t.level, t.suffix))
+            images = sorted(
+                {*_images(elf, file), *_hip_images(elf)}, key=lambda t: (t.ptx, t.level, t.suffix)
+            )
             return Binary(path, size, crc, list(_records(elf)), images, needed, _versions(elf))
     except (OSError, ELFError, struct.error, ValueError, AttributeError) as error:
         raise BuildError(
@@ -109,6 +112,12 @@ def _images(elf: Any, file: BinaryIO) -> Iterator[Target]:
                     kind == 1,
                 )
             entry += header + size
+
+
+def _hip_images(elf: Any) -> Iterator[Target]:
+    section = elf.get_section_by_name(".hip_fatbin")
+    for level in re.findall(rb"amdhsa--gfx([0-9a-f]+)", section.data() if section else b""):
+        yield Target("hip", int(level, 16))
 
 
 def _versions(elf: Any) -> dict[str, list[str]]:

@@ -36,6 +36,7 @@ class Options:
     jobs: int | None = None
     platform: str | None = None
     only_here: bool = False  # leave out the targets that this machine cannot run
+    machine: str | None = None  # the processor to build for, if it is not this one
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def build(project: Project, options: Options, reporter: Reporter) -> Iterator[Bu
     if sys.platform != "linux":
         raise BuildError(f"opwright builds on Linux only, and this is {sys.platform}.")
     coverage.check_sources(project)
-    with workspace(project.root, reporter) as space:
+    with workspace(project.root, reporter, options.machine) as space:
         parts = parts_of(project, space, reporter)
         selection = _select(project, parts, options, space, reporter)
         groups = selection.groups
@@ -127,6 +128,7 @@ def _select(
         space.compiler.machine,
         space.find_toolkit,
         options.only_here,
+        space.find_hip,
     )
     targets = [target for group in selection.groups for target in group]
     reporter.say(
@@ -141,8 +143,10 @@ def _select(
         for target in targets
         if not needs.has_code_for(target)
     )
-    uses_cuda = any(target.device == "cuda" for target in targets)
-    reporter.say(f"Compilers: {space.compiler}{f', {space.toolkit}' if uses_cuda else ''}")
+    devices = {target.device for target in targets}
+    compilers: list[object] = [space.compiler, *([space.toolkit] if "cuda" in devices else ())]
+    compilers += [space.hip] if "hip" in devices else []
+    reporter.say(f"Compilers: {', '.join(map(str, compilers))}")
     return selection
 
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 from collections.abc import Sequence
 
+from opwright.build import hip
 from opwright.build.compiler import Compiler, environment_flags, level_flags, words_of
 from opwright.build.workspace import Workspace, digest
 from opwright.errors import BuildError
 from opwright.project.settings import Flags
+from opwright.project.sources import unbuildable_name
 from opwright.targets.names import Group, Target, baseline, group_name
 
 # The second line changes no result, and lets loops with sqrt, selects or `omp simd` vectorise.
@@ -20,6 +23,9 @@ _OPTIMISE = (
 _CUDA_LIBRARY = re.compile(
     r":?(lib)?(cu(da|blas|dnn|fft|rand|solver|sparse|tensor|file|libos|pti)|nccl|nv(rtc|idia|Tools|Jit|shmem))"
 )
+_ROCM_LIBRARY = re.compile(r":?(lib)?(amdhip|(hip|roc)(blas|fft|rand|solver|sparse)|rccl|MIOpen)")
+# Code that only records gains nothing from being optimised further.
+_DEVICE_FLAGS = {"hip": ["-DOW_HIP"], "portable": ["-DOW_RECORD", "-O1"]}
 # Linking with these would switch the whole process to flushing denormals.
 _NOT_FOR_LINKING = ("-ffast-math", "-Ofast", "-funsafe-math-optimizations")
 
@@ -36,7 +42,7 @@ def _code_flags(space: Workspace, compiler: Compiler, target: Target, isolated: 
     is_cpu = target.device == "cpu"
     homes = (
         []
-        if is_cpu
+        if target.device != "cuda"
         else [os.path.dirname(os.path.dirname(space.toolkit.nvcc)), *space.toolkit.include_dirs]
     )
     absolute = [f for f in (space.folder, *homes) if re.fullmatch(r"(/[\w.+-]+){2,}", f)]
@@ -52,7 +58,7 @@ def _code_flags(space: Workspace, compiler: Compiler, target: Target, isolated: 
 def host_command(
     space: Workspace, flags: Flags, target: Target, language: str, isolated: bool = True
 ) -> list[str]:
-    """Compiles C or C++ for a CPU target, or as the host code of a CUDA target."""
+    """Compiles C or C++ for a CPU target, or as the host code of any other."""
     compiler = space.compiler
     own = [*flags.cxx_flags, *environment_flags()]
     if language == "c":
@@ -61,9 +67,11 @@ def host_command(
         *compiler.command,
         *("-x", language, "-std=c11" if language == "c" else "-std=c++17"),
         *_OPTIMISE,
+        "-Wno-psabi",  # wide vectors pass only between inlined functions
         # Errors in OW_KERNEL then point at the user's line.
         *(["-ftrack-macro-expansion=0"] if compiler.family == "gcc" else []),
-        *_includes(flags, () if target.device == "cpu" else space.toolkit.include_dirs),
+        *_includes(flags, space.toolkit.include_dirs if target.device == "cuda" else ()),
+        *_DEVICE_FLAGS.get(target.device, ()),
         *(f"-D{define}" for define in flags.defines),
         *own,
         *_code_flags(space, compiler, target, isolated),
@@ -110,6 +118,20 @@ def cuda_command(
     ]
 
 
+def hip_command(space: Workspace, flags: Flags, target: Target) -> list[str]:
+    folder = [space.folder] if re.fullmatch(r"(/[\w.+-]+){2,}", space.folder) else []
+    return [
+        shutil.which("env") or "env",
+        *(f"{name}={value}" for name, value in hip.ENVIRONMENT.items()),
+        space.hip.hipcc,
+        *("-x", "hip", f"--offload-arch={target}", "-std=c++17", "-O3", "-DNDEBUG", "-DOW_HIP"),
+        *_includes(flags),
+        *_nvcc_defines(space, flags.defines),
+        *flags.hipcc_flags,
+        *("-fPIC", "-fvisibility=hidden", *(f"-ffile-prefix-map={one}=." for one in folder)),
+    ]
+
+
 def compile_source(
     space: Workspace,
     path: str,
@@ -121,6 +143,12 @@ def compile_source(
     precompiled: str | None = None,
 ) -> str:
     """Plan to compile a source for the targets of one library. Returns the object's path."""
+    if language in ("cuda", "hip") and (reason := unbuildable_name(path, language)):
+        raise BuildError(reason)
+    if language == "hip":
+        return space.compile(
+            path, hip_command(space, flags, targets[0]), targets[0].name, space.hip
+        )
     if language == "cuda":
         command = cuda_command(space, flags, targets, isolated)
         return space.compile(path, command, group_name(targets), space.toolkit)
@@ -137,8 +165,8 @@ def compile_source(
 
 
 def host_variant(target: Target) -> str:
-    """All CUDA targets share their host code."""
-    return target.name if target.device == "cpu" else "cuda"
+    """All the targets of a kind of GPU share their host code."""
+    return target.name if target.device == "cpu" else target.device
 
 
 def link_command(space: Workspace, flags: Flags) -> list[str]:
@@ -156,7 +184,7 @@ def link_command(space: Workspace, flags: Flags) -> list[str]:
 
 
 def link_libraries(space: Workspace, flags: Flags, device: str) -> list[str]:
-    """A CPU library never links CUDA's, so that it loads where there is no CUDA."""
+    """A CPU library never links CUDA's or ROCm's, so that it loads where they are absent."""
     folders, names = list(flags.library_dirs), list(flags.libraries)
     if device == "cuda":
         own = space.toolkit.library_dirs  # first, so that the static runtime matches nvcc
@@ -164,6 +192,10 @@ def link_libraries(space: Workspace, flags: Flags, device: str) -> list[str]:
         names = [name for name in names if name != "cudart"] + ["cudart_static", "dl", "rt"]
     else:
         names = [name for name in names if not _CUDA_LIBRARY.match(name)]
+    if device == "hip":
+        folders, names = [*space.hip.library_dirs, *folders], [*names, "amdhip64"]
+    else:
+        names = [name for name in names if not _ROCM_LIBRARY.match(name)]
     return [*(f"-L{folder}" for folder in folders), *(f"-l{name}" for name in names), "-pthread"]
 
 

@@ -14,6 +14,7 @@ from opwright.errors import BuildError
 from opwright.targets.names import Target
 
 _OLDEST = {"gcc": 11, "clang": 12}  # the first to know the x86-64 levels
+_MACHINES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _INSTALL = "Install g++ (on Debian and Ubuntu: apt install g++), or set CXX."
 
 
@@ -80,8 +81,32 @@ def level_flags(target: Target) -> list[str]:
     return [f"-march={target}", *(["-mprefer-vector-width=512"] if target.level == 4 else [])]
 
 
-def find_compiler(variable: str = "CXX") -> Compiler:
-    command = words_of(variable) or [next(filter(shutil.which, ("g++", "c++", "clang++")), "g++")]
+def find_compiler(variable: str = "CXX", machine: str | None = None) -> Compiler:
+    """`machine` is the processor that it must compile for, in any usual spelling."""
+    if machine is None:
+        return _describe(words_of(variable), variable)
+    wanted = _MACHINES.get(machine.strip().lower().replace("-", "_"))
+    if wanted is None:
+        raise BuildError(f"the machine must be x86_64 or aarch64, got '{machine}'")
+    command, cross = words_of(variable), f"{wanted}-linux-gnu-g++"
+    if not command and wanted != os.uname().machine:
+        if not shutil.which(cross):
+            raise BuildError(
+                f"Building for {wanted} needs {cross}. Install it (on Debian and Ubuntu: apt "
+                f"install g++-{wanted.replace('_', '-')}-linux-gnu), or set {variable}."
+            )
+        command = [cross]
+    compiler = _describe(command, variable)
+    if compiler.machine != wanted:
+        raise BuildError(
+            f"{variable} names {compiler}, which compiles for {compiler.machine}, and {wanted} was "
+            f"asked for. Unset it, or set it to {cross}."
+        )
+    return compiler
+
+
+def _describe(command: list[str], variable: str) -> Compiler:
+    command = command or [next(filter(shutil.which, ("g++", "c++", "clang++")), "g++")]
     program = shutil.which(command[0])
     if program is None:
         named = (

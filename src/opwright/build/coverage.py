@@ -11,7 +11,7 @@ from opwright.manifest import Kernel, Library
 from opwright.project.project import Project
 from opwright.schema.model import Op
 from opwright.schema.wiring_checks import gradient_combinations
-from opwright.targets.names import Group, Target
+from opwright.targets.names import PORTABLE, Group, Target
 
 
 def _no_kernel(op: Op, project: Project) -> str:
@@ -30,7 +30,7 @@ def _no_kernel(op: Op, project: Project) -> str:
     expected = expected_signature(op)
     function = expected.partition("void ")[2].partition("(")[0]
     return (
-        f"{op.at}: {op.name} has no kernel. In kernels/cpu/ or kernels/cuda/, write\n"
+        f"{op.at}: {op.name} has no kernel. In kernels/portable/, cpu/ or cuda/, write\n"
         f"  {expected} {{ ... }}\n  OW_KERNEL({op.name}, {function});"
     )
 
@@ -124,7 +124,9 @@ def gaps(
     fail_on(
         _no_kernel(op, project) for op in project.ops.values() if op.name not in built | elsewhere
     )
-    fail_on(_gradients_without_kernels(project, targets, covered))
+    # Nobody asks for `portable`, and where it lacks a kernel a plugin's device uses the CPU's.
+    asked = [target for target in targets if target != PORTABLE]
+    fail_on(_gradients_without_kernels(project, asked, covered))
     for op in project.ops.values():
         lacking: dict[str, list[str]] = {}
         for target in targets:

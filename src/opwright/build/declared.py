@@ -6,11 +6,11 @@ import json
 import os
 from pathlib import Path
 
-import opwright
 from opwright.build import commands, coverage
 from opwright.build.binary import read_binary
 from opwright.build.libraries import Module, describe_library, library_name, make_manifest
 from opwright.build.report import Reporter
+from opwright.build.support import ENTRY, Support, needed_by
 from opwright.build.workspace import Workspace, slug
 from opwright.codegen.module import module_text, stub_text
 from opwright.codegen.signatures import signatures_header
@@ -32,7 +32,8 @@ class DeclaredPart:
         self.minimums = {minimum for source in project.sources for minimum in source.minimums}
         self.paths: dict[Group, Path] = {}
         self.shims: list[Path] = []
-        self.headers = f"{space.folder}/include"
+        self.support = Support(space)
+        self.headers = self.support.headers
 
     def has_code_for(self, target: Target) -> bool:
         return any(
@@ -40,10 +41,7 @@ class DeclaredPart:
         )
 
     def plan(self, groups: list[Group]) -> None:
-        headers = Path(opwright.__file__).with_name("include")
-        for header in sorted(path for path in headers.rglob("*") if path.is_file()):
-            # Copied, so that a fresh build environment with the same opwright recompiles nothing.
-            self.space.write(f"include/{header.relative_to(headers)}", header.read_bytes())
+        self.support.copy_headers()
         flags = {source: self._flags(source) for source in self.project.sources}
         own = filter(None, (tuple(filter(self.has_code_for, group)) for group in groups))
         self.paths = {group: self._library(group, flags) for group in dict.fromkeys(own)}
@@ -52,11 +50,15 @@ class DeclaredPart:
 
     def finish(self) -> Module:
         project = self.project
+        self.support.keep()
         binaries = {group: read_binary(path) for group, path in self.paths.items()}
         libraries = []
         for group, binary in binaries.items():
             compiled = [
-                t for t in group for s in project.sources if s.language == "cuda" and s.is_for(t)
+                target
+                for target in group
+                for source in project.sources
+                if source.language == "cuda" and source.is_for(target)
             ]
             kernels = coverage.winners(project, group, binary)
             libraries.append(
@@ -107,12 +109,13 @@ class DeclaredPart:
     def _library(self, group: Group, flags_of: dict[Source, Flags]) -> Path:
         space, device = self.space, group[0].device
         folders: dict[str, list[str]] = {}
+        support = {ENTRY}
         for source, flags in flags_of.items():
             members = tuple(target for target in group if source.is_for(target))
             if members:
-                compiled = commands.compile_source(
-                    space, source.path, source.language, flags, members
-                )
+                language = source.language_for(members[0])
+                compiled = commands.compile_source(space, source.path, language, flags, members)
+                support.update(needed_by(source, members[0]))
                 folders.setdefault(os.path.dirname(source.path), []).append(compiled)
         flags, exports = self.project.settings.flags, space.write("exports.map", _EXPORTS)
         command = [
@@ -129,19 +132,6 @@ class DeclaredPart:
             command,
             commands.link_libraries(space, flags, device),
             list(folders.values()),
-            [self._entry(device)],
+            [self.support.object(name, device) for name in sorted(support)],
             [exports, *commands.linked_files(space, flags)],
-        )
-
-    def _entry(self, device: str) -> str:
-        """Built for the baseline, so that all the libraries of a device share one object."""
-        space = self.space
-        flags = Flags(
-            include_dirs=(self.headers,),
-            defines=("OW_ENTRY_CUDA",) * (device == "cuda"),
-            cxx_flags=("-O1",),
-        )
-        command = commands.host_command(space, flags, baseline(space.compiler.machine), "c++")
-        return space.compile(
-            f"{self.headers}/opwright/detail/entry.cc", command, device, space.compiler
         )

@@ -31,6 +31,16 @@ _ELEMENT = re.compile(rf"ow::(?:In|Out|Mut|Dynamic)<({'|'.join(map(re.escape, _D
 _OUR_FRAME = re.compile(r"opwright/(detail/register|context)\.h:[\d:]+ +required (from|by)")
 _CUDA_HEADER = re.compile(r"fatal error: '?(cuda|cub|nvml|thrust)\S*\.(h|cuh)\b")
 _CUDA_LIBRARY_HEADER = re.compile(r"fatal error: '?(cu(blas|dnn|fft|rand|solver|sparse)|nccl|nvml)")
+_PLACE = re.compile(
+    r"^(?P<file>[^:\n]+):(?P<line>\d+):\d+: +(required from|note: in inst)"
+    r"|at line (?P<number>\d+) of (?P<of>[^\n]+)",
+    re.MULTILINE,
+)
+_OPAQUE = re.compile(r"ow::detail::(Value|Node|Probe)<")
+_OPAQUE_ADVICE = (
+    "A functor's values are opaque: bind each once with auto, call ow:: functions in place of "
+    "std:: ones, and write ow::where(condition, a, b) in place of if and ?:."
+)
 _MOST_LINES = 150
 
 
@@ -52,6 +62,8 @@ def diagnose(failure: Failure, registrations: Sequence[Registration]) -> str:
             "group, or allocate large "
             f"arrays at run time. The linker said:\n{output.splitlines()[-1]}"
         )
+    if misuse := _misuse(output):
+        return f"{what} failed:\n{misuse}"
     if undefined := _undefined(output, registrations):
         advice = (
             "Define it in a source that is built for this target, or name its library in "
@@ -81,6 +93,41 @@ def diagnose(failure: Failure, registrations: Sequence[Registration]) -> str:
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"... and {len(lines) - _MOST_LINES} more lines"]
     return "\n".join([f"{what} failed:", *lines])
+
+
+def _misuse(output: str) -> str | None:
+    """A mistake that portable.h has words for, at the user's own line and without the templates."""
+    first = re.search(r"^.*\berror\b.*", output, re.MULTILINE)
+    found = re.search(r'opwright: (.*?)"?$', first[0]) if first else None
+    if first is None:
+        return None
+    if found is None:
+        error = re.match(r"([^:(]+)[:(](\d+)\W[\d:]* error: (.*)", first[0])
+        if not error or not _OPAQUE.search(error[3]) or "include/opwright/" in error[1]:
+            return None
+        return f"{error[1]}:{error[2]}: error: {_without_opaque_types(error[3])}. {_OPAQUE_ADVICE}"
+    # gcc lists the frames before the error, and clang and nvcc after it. The innermost comes first.
+    before, after = (
+        output[: first.start()].rpartition("In instantiation of")[2],
+        output[first.end() :],
+    )
+    places = (*_PLACE.finditer(before), *_PLACE.finditer(after))
+    own = (place for place in places if not re.search(r"include/opwright/|^/usr/", place[0]))
+    place = next(own, None)
+    at = f"{place['file'] or place['of']}:{place['line'] or place['number']}: " if place else ""
+    return f"{at}error: {found[1].removesuffix('.')}."
+
+
+def _without_opaque_types(text: str) -> str:
+    while found := _OPAQUE.search(text):
+        end, depth = found.end(), 1
+        while end < len(text) and depth:
+            end, depth = end + 1, depth + {"<": 1, ">": -1}.get(text[end], 0)
+        rest = text[end:]
+        text = text[: found.start()] + (
+            "ow::detail::Value" + rest[6:] if rest.startswith("::Leaf<") else f"value{rest}"
+        )
+    return text
 
 
 def _readable(output: str) -> str:

@@ -7,15 +7,26 @@ import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
+from opwright.build.hip import INSTALL_HIP, Hip, find_hip
 from opwright.build.toolkit import INSTALL, Toolkit
 from opwright.errors import BuildError, fail_on
 from opwright.project.settings import Settings
 from opwright.targets.cpu import this_cpu
 from opwright.targets.dialects import STANDARD_VARIABLES, Entry, read_variable, split_list
 from opwright.targets.driver import probe_apart
-from opwright.targets.names import Group, Target, TargetError, baseline, group_name, parse_targets
+from opwright.targets.names import (
+    PORTABLE,
+    Group,
+    Target,
+    TargetError,
+    baseline,
+    group_name,
+    parse_targets,
+)
+from opwright.targets.rocm import probe_rocm
 from opwright.targets.rules import Cpu, Gpu, Hardware, meets, obstacle
 
+_NO_CROSS = "a GPU's libraries cannot be cross-built"
 _DEFAULT_GPUS = (75, 80, 90, 100, 120)
 
 
@@ -26,6 +37,9 @@ class Needs:
     devices: Collection[str]
     minimums: Collection[Target]  # the targets that some of its code is written for
     has_code_for: Callable[[Target], bool]
+
+    def serve(self, device: str) -> bool:
+        return device in self.devices or "portable" in self.devices
 
 
 @dataclass
@@ -44,16 +58,25 @@ def select_targets(
     machine: str,
     find_toolkit: Callable[[], Toolkit | None],
     only_here: bool = False,
+    find_hip: Callable[[], Hip | None] = find_hip,
 ) -> Selection:
     """`asked` is the list from the command line, if there is one."""
-    return _Selector(needs, machine, find_toolkit).select(asked, asked_by, settings, only_here)
+    return _Selector(needs, machine, find_toolkit, find_hip).select(
+        asked, asked_by, settings, only_here
+    )
 
 
 class _Selector:
     def __init__(
-        self, needs: Needs, machine: str, find_toolkit: Callable[[], Toolkit | None]
+        self,
+        needs: Needs,
+        machine: str,
+        find_toolkit: Callable[[], Toolkit | None],
+        find_hip: Callable[[], Hip | None],
     ) -> None:
-        self.needs, self.machine, self.find_toolkit = needs, machine, find_toolkit
+        self.needs, self.machine = needs, machine
+        self.find_toolkit, self.find_hip = find_toolkit, find_hip
+        self.is_cross = machine != os.uname().machine
         self.notes: list[str] = []
 
     def select(
@@ -68,16 +91,23 @@ class _Selector:
         for group in (g for g in groups if g[0].machine not in (None, self.machine)):
             self.notes.append(
                 f"{group[0]} is skipped: CXX compiles for {self.machine}, and a "
-                "wheel has one platform"
+                "wheel has one platform. For its own wheel, build with --machine "
+                f"{group[0].machine}"
             )
         groups = [
             group for group in dict.fromkeys(groups) if group[0].machine in (None, self.machine)
         ]
+        if self.is_cross and asked is None:
+            gpus = [group for group in groups if group[0].device in ("cuda", "hip")]
+            self.notes += [f"{group_name(group)} is skipped: {_NO_CROSS}" for group in gpus]
+            groups = [group for group in groups if group not in gpus]
         left_out = _obstacles([target for group in groups for target in group]) if only_here else {}
         groups = list(filter(None, (tuple(t for t in g if t.name not in left_out) for g in groups)))
         if left_out and not groups:
             self.notes += [f"{name} {reason}" for name, reason in left_out.items()]
         self.check(groups, origin)
+        if self.needs.has_code_for(PORTABLE):
+            groups = [*(group for group in groups if group != (PORTABLE,)), (PORTABLE,)]
         return Selection(groups, origin, self.notes, left_out)
 
     def from_project(self, settings: Settings) -> tuple[list[Group], str]:
@@ -85,11 +115,13 @@ class _Selector:
         variables = [
             name for name in names if os.environ.get(name, "").strip().lower() not in ("", "off")
         ]
-        replace = bool(variables) and "cuda" in self.needs.devices
+        replace = bool(variables) and self.needs.serve("cuda")
         if settings.targets is None:
             groups, origin = self.default_cpus(), "the default"
-            if "cuda" in self.needs.devices and not replace:
+            if self.needs.serve("cuda") and not replace:
                 groups += self.default_gpus()
+            if "hip" in self.needs.devices:
+                groups += self.default_amd_gpus()
         else:
             groups, origin = (
                 self.groups(lambda: settings.targets or [], settings.targets_at),
@@ -132,6 +164,14 @@ class _Selector:
         targets += [Target("cuda", target.level, ptx=True) for target in generations[-1:]]
         return [(target,) for target in targets if self.needs.has_code_for(target)]
 
+    def default_amd_gpus(self) -> list[Group]:
+        if self.find_hip() is None:
+            self.notes.append(f"kernels/hip/ needs hipcc. {INSTALL_HIP}")
+            return []
+        own = {target for target in self.needs.minimums if target.device == "hip"}
+        targets = sorted({Target("hip", 0x90A), *own}, key=lambda target: target.level)
+        return [(target,) for target in targets if self.needs.has_code_for(target)]
+
     def groups(
         self, read: Callable[[], list[Entry]], origin: str, only_gpus: bool = False
     ) -> list[Group]:
@@ -156,7 +196,10 @@ class _Selector:
 
     def expand(self, word: str, only_gpus: bool) -> list[Target]:
         if word.lower() == "native":
-            return self.native(only_gpus or "cpu" not in self.needs.devices)
+            amd = [] if only_gpus or not self.needs.serve("hip") else probe_rocm()[0]
+            if amd:
+                return [*[this_cpu()] * self.needs.serve("cpu"), *(gpu.own for gpu in amd)]
+            return self.native(only_gpus or not self.needs.serve("cpu"))
         if word.lower() in ("all", "all-major"):
             plain = self.toolkit(word).plain_targets()
             targets = [
@@ -172,7 +215,7 @@ class _Selector:
 
     def native(self, only_gpus: bool) -> list[Target]:
         targets = [] if only_gpus else [this_cpu()]
-        if "cuda" not in self.needs.devices and not only_gpus:
+        if not self.needs.serve("cuda") and not only_gpus:
             return targets
         probe = probe_apart()
         if probe.problem and only_gpus:
@@ -212,12 +255,15 @@ class _Selector:
                 f"{reasons}There is no target to build from {origin}. "
                 f"Name one, as in --targets {baseline(self.machine)}"
             )
-        gpus = [
-            target
-            for target in targets
-            if target.device == "cuda" and self.needs.has_code_for(target)
-        ]
-        if gpus:
+        built = [t for t in targets if t.device in ("cuda", "hip") and self.needs.has_code_for(t)]
+        if built and self.is_cross:
+            raise BuildError(
+                f"{built[0]} cannot be built for {self.machine} here: {_NO_CROSS}. "
+                f"List only --targets {baseline(self.machine)}, or build on such a machine."
+            )
+        if (amd := [target for target in built if target.device == "hip"]) and not self.find_hip():
+            raise BuildError(f"{amd[0]} cannot be built: hipcc was not found. {INSTALL_HIP}")
+        if gpus := [target for target in built if target.device == "cuda"]:
             toolkit = self.toolkit(", ".join(map(str, gpus)))
             fail_on(toolkit.refusal(target) for target in gpus if not toolkit.can_build(target))
 
@@ -227,8 +273,10 @@ def _obstacles(targets: list[Target]) -> dict[str, str]:
     probe = probe_apart() if any(target.device == "cuda" for target in targets) else None
     gpus = [Gpu(arch, probe.driver, i) for i, (arch, _) in enumerate(probe.gpus)] if probe else []
     found = {}
-    for target in targets:
-        devices: Sequence[Hardware] = gpus if target.device == "cuda" else [Cpu(this_cpu())]
+    amd = probe_rocm()[0] if any(target.device == "hip" for target in targets) else []
+    by_kind: dict[str, Sequence[Hardware]] = {"cuda": gpus, "hip": amd, "cpu": [Cpu(this_cpu())]}
+    for target in (target for target in targets if target != PORTABLE):
+        devices = by_kind[target.device]
         reasons = [obstacle(target, None, device) for device in devices]
         if all(reasons):
             found[target.name] = str(reasons[0]) if reasons else "needs a GPU, and there is none"

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from opwright.build import link
 from opwright.build.compiler import Compiler, find_compiler
+from opwright.build.hip import Hip, find_hip
 from opwright.build.ninja import Step
 from opwright.build.report import Reporter
 from opwright.build.toolkit import Toolkit, find_toolkit
@@ -37,25 +38,32 @@ def slug(path: str) -> str:
 class Workspace:
     """Tools run in the project's folder with relative paths, so its own path never reaches them."""
 
-    def __init__(self, root: Path, folder: str) -> None:
-        self.root, self.folder = root, folder
+    def __init__(self, root: Path, folder: str, machine: str | None = None) -> None:
+        self.root, self.folder, self._machine = root, folder, machine
         self.steps: list[Step] = []
         self._objects: dict[tuple[str, ...], str] = {}
         self._compiled = collections.Counter[tuple[str, str]]()
         self.find_toolkit = functools.cache(find_toolkit)
+        self.find_hip = functools.cache(find_hip)
         self.cuda_host = functools.cache(
             lambda flags: self.toolkit.host_compiler(self.compiler, flags)
         )
 
     @functools.cached_property
     def compiler(self) -> Compiler:
-        return find_compiler()
+        return find_compiler(machine=self._machine)
 
     @property
     def toolkit(self) -> Toolkit:
         toolkit = self.find_toolkit()
         assert toolkit is not None, "a CUDA target was selected without a toolkit"
         return toolkit
+
+    @property
+    def hip(self) -> Hip:
+        hip = self.find_hip()
+        assert hip is not None, "an AMD target was selected without hipcc"
+        return hip
 
     @functools.cached_property
     def binutils(self) -> dict[str, str]:
@@ -137,7 +145,7 @@ class Workspace:
 
 
 @contextlib.contextmanager
-def workspace(root: Path, reporter: Reporter) -> Iterator[Workspace]:
+def workspace(root: Path, reporter: Reporter, machine: str | None = None) -> Iterator[Workspace]:
     """The project's build folder, locked. The kernel drops the lock when a builder dies."""
     errors = []
     cached = str(cache_folder() / "builds" / slug(str(root)))
@@ -158,6 +166,6 @@ def workspace(root: Path, reporter: Reporter) -> Iterator[Workspace]:
         except BlockingIOError:
             reporter.say(f"Waiting for another build of {root}")
             fcntl.flock(lock, fcntl.LOCK_EX)
-        space = Workspace(root, folder)
+        space = Workspace(root, folder, machine)
         space.write(".gitignore", "*\n")
         yield space

@@ -6,6 +6,7 @@ import argparse
 import importlib
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -23,6 +24,11 @@ def _positive(text: str) -> int:
 
 def _whole(text: str) -> int:
     return 0 if text == "0" else _positive(text)
+
+
+def words_in(lists: Sequence[str] | None) -> list[str]:
+    """The words of an option that may be repeated, and may hold a list."""
+    return list(dict.fromkeys(re.findall(r"[^\s,;]+", ",".join(lists or ()))))
 
 
 class UsageError(Error):
@@ -83,6 +89,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         metavar="TAG",
         help="fail unless the wheel satisfies this, such as manylinux_2_28",
     )
+    build.add_argument("--machine", help="cross-build for this processor: x86_64 or aarch64")
     build.add_argument("-v", "--verbose", action="store_true", help="print each command")
 
     test = project_command("test", "check every op on every target and framework that runs here")
@@ -102,6 +109,32 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         default=120,
         metavar="SECONDS",
         help="for one call (default: 120)",
+    )
+
+    bench = project_command("bench", "time every op on every target that runs here")
+    bench.add_argument("--op", action="append", metavar="A,B", help="only these ops")
+    bench.add_argument(
+        "--dtypes",
+        action="append",
+        metavar="A,B",
+        help="of the first type variable (default: its first)",
+    )
+    bench.add_argument(
+        "--sizes",
+        action="append",
+        metavar="A,B",
+        help="rows x columns (default: 1x576,32x4096,2048x4096)",
+    )
+    bench.add_argument(
+        "--milliseconds",
+        type=_positive,
+        default=100,
+        metavar="N",
+        help="to spend on each figure (default: 100)",
+    )
+    bench.add_argument("--json", action="store_true", help="print data in place of the table")
+    bench.add_argument(
+        "--plot", type=Path, metavar="FILE", help="draw a .png, .svg or .pdf file too"
     )
 
     inspect = command("inspect", "show what a wheel or module holds, and what would run")

@@ -14,7 +14,9 @@ from opwright.project.project import read_project
 def run(arguments: argparse.Namespace) -> int:
     project = read_project(arguments.folder)
     targets = ",".join(arguments.targets) if arguments.targets else None
-    options = Options(targets, "--targets", arguments.jobs, arguments.platform)
+    options = Options(
+        targets, "--targets", arguments.jobs, arguments.platform, machine=arguments.machine
+    )
     reporter = Reporter(verbose=arguments.verbose)
     output = arguments.into or arguments.output or arguments.folder / "dist"
     if output.exists() and not output.is_dir():

@@ -10,6 +10,7 @@ from importlib import metadata
 
 import opwright
 from opwright.build.compiler import ask, environment_flags, find_compiler
+from opwright.build.hip import find_hip
 from opwright.build.ninja import find_ninja
 from opwright.build.report import show_size, table
 from opwright.build.toolkit import INSTALL, find_toolkit
@@ -19,6 +20,7 @@ from opwright.targets.cpu import this_cpu
 from opwright.targets.dialects import STANDARD_VARIABLES
 from opwright.targets.driver import probe_apart
 from opwright.targets.limits import usable_memory
+from opwright.targets.rocm import probe_rocm
 from opwright.targets.rules import Cpu, show_version
 
 _FRAMEWORKS = {
@@ -81,6 +83,12 @@ def _gpus() -> Iterator[str]:
     )
 
 
+def _rocm() -> Iterator[str]:
+    yield str(find_hip() or "hipcc is not installed, so no gfx target can be built")
+    gpus, problem = probe_rocm()
+    yield from map(str, gpus or [f"no GPU: {problem}"])
+
+
 def _frameworks() -> Iterator[str]:
     for name, distributions in _FRAMEWORKS.items():
         versions = [
@@ -104,6 +112,7 @@ def run(_: object) -> int:
         "ninja": _ninja,
         "CUDA toolkit": _toolkit,
         "GPUs": _gpus,
+        "ROCm": _rocm,
         "Frameworks": _frameworks,
         "Environment": _environment,
     }

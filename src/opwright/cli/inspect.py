@@ -19,7 +19,7 @@ from opwright.runtime.machine import forced_target, forced_targets, visible_gpus
 from opwright.targets.cpu import this_cpu
 from opwright.targets.driver import probe_apart
 from opwright.targets.names import TargetError, parse_target
-from opwright.targets.rules import Cpu, Gpu, Hardware, parse_version, show_version
+from opwright.targets.rules import AmdGpu, Cpu, Gpu, Hardware, parse_version, show_version
 
 
 class _Outcome(NamedTuple):
@@ -78,6 +78,10 @@ def _hardware(
         target = this_cpu() if is_here else parse_target(word)
     except TargetError as error:
         raise UsageError(f"--device: {error}") from None
+    if target.device == "portable":
+        raise UsageError("--device must describe hardware, as x86-64-v3, sm_89 or gfx90a do")
+    if target.device == "hip":
+        return AmdGpu(target), False
     if target.device == "cpu":
         if driver is not None:
             raise UsageError("--driver describes a GPU's driver. Add one, as in --device sm_89.")

@@ -5,28 +5,23 @@ from __future__ import annotations
 import argparse
 import collections
 import contextlib
-import re
 import textwrap
 
 from opwright.build.report import Reporter, table
-from opwright.cli import UsageError
+from opwright.cli import UsageError, words_in
 from opwright.errors import choices
 from opwright.testing.session import FAILED, FRAMEWORKS, PASSED, UNTESTED, Session
 
 
-def _words(lists: list[str] | None) -> list[str]:
-    return list(dict.fromkeys(re.findall(r"[^\s,;]+", ",".join(lists or ()))))
-
-
 def run(arguments: argparse.Namespace) -> int:
-    named = [name.lower() for name in _words(arguments.frameworks)] or FRAMEWORKS
+    named = [name.lower() for name in words_in(arguments.frameworks)] or FRAMEWORKS
     for name in (name for name in named if name not in (*FRAMEWORKS, "numpy")):
         raise UsageError(f"there is no framework '{name}'. {choices(name, [*FRAMEWORKS, 'numpy'])}")
     session = Session(
         arguments.folder,
         Reporter(),
         targets=",".join(arguments.targets) if arguments.targets else None,
-        ops=_words(arguments.op),
+        ops=words_in(arguments.op),
         frameworks=[name for name in named if name != "numpy"],
         seed=arguments.seed,
         timeout=arguments.timeout,

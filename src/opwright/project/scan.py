@@ -75,6 +75,9 @@ class Scanner:
             seen.update(self._includes[file])
         return files
 
+    def includes(self, source: str, header: str) -> bool:
+        return any(header in INCLUDE.findall(self.code(file)) for file in self.closure(source))
+
     def registrations(self, source: str, ops: Collection[str]) -> tuple[Registration, ...]:
         """The uses of OW_KERNEL."""
         texts = {file: self.code(file) for file in self.closure(source)}

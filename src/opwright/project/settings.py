@@ -20,6 +20,7 @@ _KEYS = (
     "module",
     "packages",
     "paddle-shim",
+    "hipcc-flags",
     "platform",
     "max-library-size",
     "max-wheel-size",
@@ -30,7 +31,7 @@ _UNSUPPORTED = {
 }
 # Flags that would put code in a library that its target does not promise.
 _ARCH_FLAG = re.compile(
-    r"(^|[\s,=])(-march=|-mcpu=|--?(arch|code|gencode|generate-code|gpu-architecture|gpu-code)(=|\s|$))"
+    r"(^|[\s,=])(-march=|-mcpu=|--?(arch|code|gencode|generate-code|gpu-architecture|gpu-code|offload-arch)(=|\s|$))"
 )
 
 
@@ -43,6 +44,7 @@ class Flags:
     library_dirs: tuple[str, ...] = ()
     libraries: tuple[str, ...] = ()
     system_dirs: tuple[str, ...] = ()  # a framework's headers, whose warnings are not the user's
+    hipcc_flags: tuple[str, ...] = ()
 
     def __add__(self, other: Flags) -> Flags:
         return Flags(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
@@ -116,6 +118,7 @@ def read_flags(section: Section, root: Path, must_exist: bool = True) -> Flags:
         defines=defines,
         cxx_flags=_compiler_flags(section, "cxx-flags"),
         nvcc_flags=_compiler_flags(section, "nvcc-flags"),
+        hipcc_flags=_compiler_flags(section, "hipcc-flags"),
         library_dirs=section.strings("library-dirs"),
         libraries=tuple(name.removeprefix("-l") for name in section.strings("libraries")),
     )

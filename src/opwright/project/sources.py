@@ -14,10 +14,11 @@ from opwright.targets.names import Target, TargetError, parse_target
 from opwright.targets.rules import meets, specificity
 
 LANGUAGES = {".cc": "c++", ".cpp": "c++", ".cxx": "c++", ".c++": "c++", ".c": "c", ".cu": "cuda"}
-_DEVICES = ("cpu", "cuda")
-_LATER = ("portable", "hip", "opencl")
+_DEVICES = ("cpu", "cuda", "hip", "portable")
+_LATER = ("opencl",)
+_ALSO_REFUSED = {"cuda": "$`,'", "hip": "$`'"}
 _LOOKS_LIKE_TARGET = re.compile(
-    r"(sm|compute)[-_]?\d[\w.]{0,3}|x86[-_]?64[-_]?v\w{0,2}|amd64|arm64|aarch64|x86[-_]?64",
+    r"(sm|compute)[-_]?\d[\w.]{0,3}|x86[-_]?64[-_]?v\w{0,2}|gfx[-_]?\d\w{2,3}|amd64|arm64|aarch64|x86[-_]?64",
     re.IGNORECASE,
 )
 
@@ -29,21 +30,29 @@ class Source:
     language: str
     minimums: tuple[Target, ...]  # the target folders that it is in
     registrations: tuple[Registration, ...]
+    uses_portable: bool = False  # it includes opwright/portable.h
 
     def is_for(self, target: Target) -> bool:
-        return target.device == self.device and all(meets(target, m) for m in self.minimums)
+        return self.device == "portable" or (
+            target.device == self.device and all(meets(target, m) for m in self.minimums)
+        )
+
+    def language_for(self, target: Target) -> str:
+        on_gpu = target.device in ("cuda", "hip") and self.device == "portable"
+        return target.device if on_gpu and self.language == "c++" else self.language
 
     @property
     def rank(self) -> tuple[int, int]:
         """Of two kernels for one op and dtype, the one with the greater rank wins."""
-        return max(map(specificity, self.minimums), default=(-1, 0))
+        general = (-2 if self.device == "portable" else -1, 0)
+        return max(map(specificity, self.minimums), default=general)
 
 
 def unbuildable_name(path: str, language: str) -> str | None:
     """Why the tools cannot take a source with this path, if they cannot."""
-    refused = '\n\r\t|"\\' + ("$`,'" if language == "cuda" else "")
+    refused = '\n\r\t|"\\' + _ALSO_REFUSED.get(language, "")
     if character := next((c for c in path if c in refused or "\ud800" <= c <= "\udfff"), None):
-        tool = "nvcc" if language == "cuda" else "the build tools"
+        tool = {"cuda": "nvcc", "hip": "hipcc"}.get(language, "the build tools")
         return f"{path!r}: {tool} cannot take the character {character!r} in a path. Rename it."
     if len(path.encode()) > 360:
         return f"{path}: the path is longer than 360 bytes. Shorten it."
@@ -56,7 +65,7 @@ def find_sources(
     folder = root / "kernels"
     sources = []
     for file in walk(folder, hidden) if folder.is_dir() else ():
-        language = LANGUAGES.get(file.suffix.lower())
+        language = (LANGUAGES | {".hip": "hip"}).get(file.suffix.lower())
         if language is None:
             continue
         path = file.relative_to(root).as_posix()
@@ -68,25 +77,36 @@ def find_sources(
         except TargetError as error:
             problems.append(f"{path}: {error}")
             continue
-        sources.append(Source(path, device, language, minimums, scanner.registrations(path, ops)))
+        if device == "hip" and language != "c":  # hipcc takes any name for HIP code
+            language = "hip"
+        registrations, portable = (
+            scanner.registrations(path, ops),
+            scanner.includes(path, "opwright/portable.h"),
+        )
+        sources.append(Source(path, device, language, minimums, registrations, portable))
     return sources
 
 
 def _folders(parts: tuple[str, ...], language: str) -> tuple[str, tuple[Target, ...]]:
     device = parts[0].lower() if parts else ""
-    usual = "cuda" if language == "cuda" else "cpu"
+    usual = language if language in _DEVICES else "cpu"
     if device in _LATER:
         raise TargetError(
-            f"this version does not build kernels/{device}/. "
-            "Write the kernel in kernels/cpu/ or kernels/cuda/."
+            f"this version does not build kernels/{device}/. Write the kernel in kernels/portable/."
         )
     if device not in _DEVICES:
         hint = suggest(
-            device, _DEVICES, f"Move it into kernels/{usual}/. Shared code goes in headers."
+            {"rocm": "hip"}.get(device, device),
+            _DEVICES,
+            f"Move it into kernels/{usual}/. Shared code goes in headers.",
         )
-        raise TargetError(f"a source must be under kernels/cpu/ or kernels/cuda/. {hint}")
-    if language == "cuda" and device != "cuda":
-        raise TargetError("a .cu file cannot be built for the CPU. Move it into kernels/cuda/.")
+        raise TargetError(f"a source must be under kernels/cpu/, cuda/, hip/ or portable/. {hint}")
+    if usual != "cpu" and device not in (usual, "hip"):
+        what = {"cpu": "the CPU", "portable": "every device"}.get(device, device)
+        raise TargetError(
+            f"a {'.cu' if usual == 'cuda' else '.hip'} file cannot be built for {what}. "
+            f"Move it into kernels/{usual}/."
+        )
     minimums = tuple(parse_target(part) for part in parts[1:] if _LOOKS_LIKE_TARGET.fullmatch(part))
     for minimum in minimums:
         if minimum.device != device:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from opwright.manifest import Kernel, Library, Manifest
 from opwright.schema.model import Op
-from opwright.targets.names import Target, parse_target
-from opwright.targets.rules import Cpu, Hardware, obstacle, preference
+from opwright.targets.names import PORTABLE, Target, parse_target
+from opwright.targets.rules import Hardware, obstacle, preference
 
 
 class Choice(NamedTuple):
@@ -31,7 +31,8 @@ def choose(
             target = parse_target(name)
             kernels = [k for k in library.kernels if k.op == op.name and k.target == name]
             kernel = next((k for k in kernels if combination in k.combinations), None)
-            if reason := obstacle(target, library.toolkit_version, hardware):
+            interpreted = target == PORTABLE and forced is not None and forced[0] == PORTABLE
+            if not interpreted and (reason := obstacle(target, library.toolkit_version, hardware)):
                 rejected[name] = reason
             elif kernel is None:
                 rejected[name] = (
@@ -79,14 +80,14 @@ def _refusal(
     forced: tuple[Target, str] | None,
     rejected: dict[str, str],
 ) -> str:
-    device = "cpu" if isinstance(hardware, Cpu) else "cuda"
+    device = forced[0].device if forced else hardware.own.device
     relevant = {
         name: reason for name, reason in rejected.items() if parse_target(name).device == device
     }
     reasons = " ".join(relevant.values())
     kernels = (kernel for library in manifest.libraries for kernel in library.kernels)
     unwritten = relevant and not any(k.op == op.name and k.target in relevant for k in kernels)
-    own = hardware.best.name if isinstance(hardware, Cpu) else f"sm_{hardware.arch}"
+    own = hardware.own
     advice = f"Rebuild with: opwright build --targets {own}"
     if forced:
         absent = "" if forced[0].name in rejected else ", which is not in the package"

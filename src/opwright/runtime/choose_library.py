@@ -9,7 +9,7 @@ from typing import NamedTuple
 from opwright.manifest import Library, Manifest
 from opwright.runtime.choose import reason_lines
 from opwright.targets.names import Target, parse_target
-from opwright.targets.rules import Cpu, Gpu, Hardware, obstacle, preference
+from opwright.targets.rules import AmdGpu, Cpu, Gpu, Hardware, obstacle, preference
 
 
 class LibraryChoice(NamedTuple):
@@ -106,12 +106,14 @@ def _advice(
         if all(toolkits):
             return "It has only CUDA code: run it on a machine with a GPU."
         return f"Rebuild with: opwright build --targets {devices[0].best}"
+    if isinstance(devices[0], AmdGpu):
+        return "An extension is built for the CPU and CUDA only."
     if all(toolkit[0] > devices[0].driver[0] for toolkit in toolkits if toolkit):
         return f"Upgrade the driver, or rebuild with CUDA {devices[0].driver[0]}."
     wanted: dict[str, None] = {}
     for gpu in devices:
         built = [target for library in manifest.libraries if (target := _best(library, gpu))]
-        wanted[max(built, key=preference).name if built else f"sm_{gpu[0]}"] = None
+        wanted[max(built, key=preference).name if built else gpu.own.name] = None
     cpu = next((library.targets[0] for library in manifest.libraries if not library.toolkit), None)
     on_cpu = f" To use the CPU only, set OPWRIGHT_USE={cpu}." if cpu else ""
     if len(wanted) == 1:

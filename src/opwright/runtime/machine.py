@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 from opwright import _native
 from opwright.errors import UnavailableError
-from opwright.frameworks.adapter import CPU, CUDA, Device, device_name
+from opwright.frameworks.adapter import CPU, CUDA, ROCM, Device, device_name
 from opwright.targets.cpu import this_cpu
 from opwright.targets.limits import usable_cores
-from opwright.targets.names import Target, TargetError, parse_target
+from opwright.targets.names import PORTABLE, Target, TargetError, parse_target
 from opwright.targets.rules import Cpu, Gpu, Hardware
 
 if TYPE_CHECKING:  # a call on the CPU has no need of the driver module, or of ctypes
@@ -30,8 +30,16 @@ def hardware_of(device: Device) -> Hardware:
     if device == CPU:
         return Cpu(this_cpu())
     name = device_name(device)
+    if device[0] == ROCM:
+        from opwright.targets.rocm import probe_rocm
+
+        gpus, problem = probe_rocm()
+        if not 0 <= device[1] < len(gpus):
+            reason = problem or f"the HIP runtime sees only {len(gpus)} GPU(s)"
+            raise UnavailableError(f"{name} cannot be used: {reason}. Run 'opwright doctor'.")
+        return gpus[device[1]]
     if device[0] != CUDA:
-        raise UnavailableError(f"this version runs on CPU and CUDA tensors, got {name}. Move them.")
+        raise UnavailableError(f"ops run on CPU, CUDA and ROCm tensors, got {name}. Move them.")
     from opwright.targets.driver import probe_here
 
     probe = probe_here()
@@ -48,9 +56,10 @@ def _parse_forced(text: str, origin: str) -> dict[str, Target]:
             target = parse_target(word)
         except TargetError as error:
             raise UnavailableError(f"{origin}: {error}") from None
-        if forced.setdefault(target.device, target) != target:
+        device = "cpu" if target == PORTABLE else target.device  # which interprets it
+        if forced.setdefault(device, target) != target:
             raise UnavailableError(
-                f"{origin} names both {forced[target.device]} and {target}. "
+                f"{origin} names both {forced[device]} and {target}. "
                 "Name one for each kind of device."
             )
     return forced
@@ -84,7 +93,7 @@ def forced_targets() -> dict[str, tuple[Target, str]]:
 
 
 def forced_target(hardware: Hardware) -> tuple[Target, str] | None:
-    return forced_targets().get("cpu" if isinstance(hardware, Cpu) else "cuda")
+    return forced_targets().get(hardware.own.device)
 
 
 def _set_used(targets: str | None) -> None:
@@ -104,6 +113,10 @@ def use(targets: str | None) -> contextlib.AbstractContextManager[object]:
     restore = contextlib.ExitStack()
     restore.callback(_set_used, previous)
     return restore
+
+
+def is_thread_count_set() -> bool:
+    return bool(os.environ.get("OPWRIGHT_NUM_THREADS", "").strip())
 
 
 def thread_count() -> int:

@@ -51,7 +51,7 @@ class BoundOp:
 
     def resolve(self, device: Device, combination: int) -> tuple[int, int, str]:
         """The addresses of the library and kernel that serve such calls, and the target's name."""
-        _native.configure(machine.thread_count(), log.level())
+        _native.configure(machine.thread_count(), log.level(), machine.is_thread_count_set())
         choice = self.choose(device, combination)
         if choice.winner is None:
             raise UnavailableError(choice.why)

@@ -143,6 +143,13 @@ def _fold(combine: Callable[[Any, Any], Any], start: int, items: Run) -> Any:
     return functools.reduce(lambda total, item: _in_range(combine(total, item)), items, start)
 
 
+def _stride(tensor: TensorInfo, axis: int) -> int:
+    position = _position(axis, len(tensor.shape))
+    if not tensor.strides:  # a graph is being traced, and will check it when it runs
+        raise Unknown("strides")
+    return tensor.strides[position]
+
+
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -176,6 +183,6 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "broadcast": _broadcast,
     "drop": _drop,
     "replace": _replace,
-    "stride": lambda tensor, i: tensor.strides[_position(i, len(tensor.strides))],
+    "stride": _stride,
     "aligned": lambda tensor, size: tensor.address % size == 0 or 0 in tensor.shape,
 }

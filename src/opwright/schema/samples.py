@@ -54,7 +54,7 @@ def mentioned(op: Op) -> set[str]:
     }
 
 
-def arguments(op: Op, sample: Sample) -> dict[str, Any]:
+def arguments(op: Op, sample: Sample, most: int = _MOST_ELEMENTS) -> dict[str, Any]:
     """The call in the form that `solve` takes. Raises unless the sample is valid."""
     types, values = op.types(sample.combination), sample.sizes | sample.attributes
 
@@ -65,7 +65,7 @@ def arguments(op: Op, sample: Sample) -> dict[str, Any]:
             name = f"{arg.name}.{place}.{position}" if free else item.name
             value = evaluate(item.expr or Expr("name", value=name), values)
             sizes += map(int, value if item.is_run else [value])
-        if min(sizes, default=0) < 0 or len(sizes) > MAX_RANK or math.prod(sizes) > _MOST_ELEMENTS:
+        if min(sizes, default=0) < 0 or len(sizes) > MAX_RANK or math.prod(sizes) > most:
             raise Undefined("no such tensor is drawn")
         return tuple(sizes)
 

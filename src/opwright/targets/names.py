@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from opwright.errors import Error, suggest
 
-_EXAMPLES = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "native")
+_EXAMPLES = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "native", "portable")
 _LISTING = (
-    "Targets look like x86-64, x86-64-v3, aarch64, sm_80, sm_90a, sm_100f, compute_90 or native."
+    "Targets look like x86-64, x86-64-v3, aarch64, sm_80, sm_90a, sm_100f, compute_90, gfx90a or "
+    "native."
 )
 _CPU_FEATURES = {"sse4": "x86-64-v2", "avx2": "x86-64-v3", "avx512": "x86-64-v4", "neon": "aarch64"}
 
@@ -20,8 +21,8 @@ class TargetError(Error):
 
 @dataclass(frozen=True)
 class Target:
-    device: str  # "cpu" or "cuda"
-    level: int  # the x86-64 level, 0 for aarch64, or the compute capability as in 86
+    device: str  # "cpu", "cuda", "hip" or "portable"
+    level: int  # the x86-64 level, 0 for aarch64, the compute capability as in 86, or 0x90A
     suffix: str = ""  # "a" or "f"
     ptx: bool = False
 
@@ -29,6 +30,8 @@ class Target:
     def name(self) -> str:
         if self.device == "cuda":
             return f"{'compute' if self.ptx else 'sm'}_{self.level}{self.suffix}"
+        if self.device != "cpu":
+            return f"gfx{self.level:x}" if self.device == "hip" else self.device
         return {0: "aarch64", 1: "x86-64"}.get(self.level, f"x86-64-v{self.level}")
 
     @property
@@ -41,6 +44,8 @@ class Target:
     def __str__(self) -> str:
         return self.name
 
+
+PORTABLE = Target("portable", 0)  # the recorded form of kernels/portable/
 
 Group = tuple[Target, ...]  # the targets that share one library
 
@@ -69,10 +74,10 @@ def parse_target(text: str) -> Target:
                 f"Did you mean '{meant}'?"
             )
         return target
-    if word == "portable" or re.fullmatch(r"gfx[0-9a-f]+", word):
-        raise TargetError(
-            f"'{text}' is not supported by this version, which builds for CPUs and CUDA. Remove it."
-        )
+    if found := re.fullmatch(r"gfx[-_]?([1-9][0-9]{1,2}[0-9a-f])", word):
+        return Target("hip", int(found[1], 16))
+    if word == "portable":
+        return PORTABLE
     feature = next((level for name, level in _CPU_FEATURES.items() if word.startswith(name)), None)
     hint = f"Did you mean '{feature}'?" if feature else suggest(word, _EXAMPLES, _LISTING)
     raise TargetError(f"'{text[:80]}' is not a target. {hint}")

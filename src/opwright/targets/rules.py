@@ -16,6 +16,10 @@ _SAME_PTX = {(12, 6): (12, 5)}
 class Cpu(NamedTuple):
     best: Target
 
+    @property
+    def own(self) -> Target:
+        return self.best
+
     def __str__(self) -> str:
         return f"cpu ({self.best})"
 
@@ -25,11 +29,30 @@ class Gpu(NamedTuple):
     driver: Version  # the CUDA version that the driver reports
     ordinal: int = 0
 
+    @property
+    def own(self) -> Target:
+        return Target("cuda", self.arch)
+
     def __str__(self) -> str:
         return f"cuda:{self.ordinal} (sm_{self.arch})"
 
 
-Hardware = Cpu | Gpu
+class AmdGpu(NamedTuple):
+    own: Target
+    ordinal: int = 0
+
+    def __str__(self) -> str:
+        return f"rocm:{self.ordinal} ({self.own})"
+
+
+Hardware = Cpu | Gpu | AmdGpu  # each has `own`, the target that is made for it
+
+_FOR = {
+    "cpu": "CPU tensors",
+    "cuda": "CUDA tensors",
+    "hip": "ROCm tensors",
+    "portable": "device plugins",
+}
 
 
 def parse_version(text: str) -> Version:
@@ -51,16 +74,17 @@ def _in_family(member: int, first: int) -> bool:
 
 def obstacle(target: Target, toolkit: Version | None, hardware: Hardware) -> str | None:
     """Why `target`, built with that CUDA toolkit, cannot run on `hardware`. None if it can."""
+    if target.device != hardware.own.device:
+        return f"is for {_FOR[target.device]}"
     if isinstance(hardware, Cpu):
-        if target.device != "cpu":
-            return "is for CUDA tensors"
         if target.machine != hardware.best.machine or target.level > hardware.best.level:
             return f"needs a CPU with {target}, and this one has {hardware.best}"
         return None
-    if target.device != "cuda" or toolkit is None:
-        return "is for CPU tensors"
-    return _arch_obstacle(target, toolkit, hardware) or _driver_obstacle(
-        target, toolkit, hardware.driver
+    if isinstance(hardware, AmdGpu):
+        return None if target == hardware.own else f"runs on {target} only"
+    built = toolkit or hardware.driver  # for what is not built yet
+    return _arch_obstacle(target, built, hardware) or _driver_obstacle(
+        target, built, hardware.driver
     )
 
 
@@ -118,6 +142,8 @@ def meets(target: Target, minimum: Target) -> bool:
     """Whether code written for `minimum`, as in a folder of that name, is built for `target`."""
     if (target.device, target.machine) != (minimum.device, minimum.machine):
         return False
+    if minimum.device == "hip":
+        return target == minimum
     if minimum.suffix == "a":
         return target.suffix == "a" and _modern(target.level) == _modern(minimum.level)
     if minimum.suffix == "f":

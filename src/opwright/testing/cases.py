@@ -43,7 +43,7 @@ _OTHER_FLOATS = (2, 6)  # these have three quarters of each float attribute's de
 _LARGE = (8, 9)  # these have values eight times as large, in dtypes that have the range
 
 
-def _unguessable(op: Op) -> str | None:
+def unguessable(op: Op) -> str | None:
     """An argument whose valid values the declaration does not show."""
     known = samples.mentioned(op)
     for arg in op.args:
@@ -90,7 +90,7 @@ class Cases:
         if reasons:
             raise Untested(reasons[0])
         advice = f"Write {name}_cases in reference.py."
-        if unknown := _unguessable(op):
+        if unknown := unguessable(op):
             raise Untested(f"{unknown}. {advice}")
         if not (drawn := list(self._drawn(operator))):
             raise Untested(f"no generated call meets its conditions. {advice}")
@@ -183,28 +183,8 @@ class Cases:
         return args
 
     def _given(self, operator: Operator, case: Case) -> list[Any]:
-        op, aliases = operator.op, dict(operator.op.aliases)
         written = self._written(case.op, case.combination)[case.number]
-        given = {aliases.get(name, name): value for name, value in written.items()}
-        subject, names = f"case {case.number} of {op.name}_cases", [arg.name for arg in op.args]
-        if unknown := next((name for name in given if name not in names), None):
-            raise Failed(
-                "broken reference",
-                f"{subject} has the unknown '{unknown}'. {suggest(unknown, names)}",
-            )
-        if lacking := [a.name for a in op.args if a.name not in given and not a.has_default]:
-            raise Failed("broken reference", f"{subject} lacks '{lacking[0]}'")
-        args = [given.get(arg.name, arg.default) for arg in op.args]
-        try:
-            _native.describe(operator.function, *arrays.copies(op, args))
-        except (ArgumentError, AttributeError, TypeError) as error:
-            raise Failed("broken reference", f"{subject} is not a valid call: {error}") from None
-        return [
-            value if arg.tensor else _native.plain_attribute(operator.function, slot, value)
-            for slot, (arg, value) in enumerate(
-                zip(op.args, map_tensors(_array, op.args, args), strict=True)
-            )
-        ]
+        return checked_case(operator, written, f"case {case.number} of {case.op}_cases")
 
     def flowing(self, forward: Operator, results: Sequence[Any], case: Case) -> dict[int, Any]:
         """A random gradient for each result that the gradient op takes one of."""
@@ -224,6 +204,33 @@ class Cases:
         values = dict(enumerate([*args, *results]))
         shapes = {slot: args[slot].shape for slot in gradient.measured if args[slot] is not None}
         return gradient.arguments(values, shapes, self.flowing(forward, results, case))
+
+
+def checked_case(operator: Operator, written: object, subject: str) -> list[Any]:
+    """The arguments of a call that reference.py describes."""
+    op, aliases = operator.op, dict(operator.op.aliases)
+    if not isinstance(written, dict):
+        raise Failed("broken reference", f"{subject} must be a dict of arguments")
+    given = {aliases.get(name, name): value for name, value in written.items()}
+    names = [arg.name for arg in op.args]
+    if unknown := next((name for name in given if name not in names), None):
+        raise Failed(
+            "broken reference",
+            f"{subject} has the unknown '{unknown}'. {suggest(unknown, names)}",
+        )
+    if lacking := [a.name for a in op.args if a.name not in given and not a.has_default]:
+        raise Failed("broken reference", f"{subject} lacks '{lacking[0]}'")
+    args = [given.get(arg.name, arg.default) for arg in op.args]
+    try:
+        _native.describe(operator.function, *arrays.copies(op, args))
+    except (ArgumentError, AttributeError, TypeError) as error:
+        raise Failed("broken reference", f"{subject} is not a valid call: {error}") from None
+    return [
+        value if arg.tensor else _native.plain_attribute(operator.function, slot, value)
+        for slot, (arg, value) in enumerate(
+            zip(op.args, map_tensors(_array, op.args, args), strict=True)
+        )
+    ]
 
 
 def _array(_: Param, value: Any) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 import opwright
 from opwright import _native
 from opwright.errors import ArgumentError, Error, UnavailableError
-from opwright.frameworks.adapter import CPU, CUDA, Device
+from opwright.frameworks.adapter import CPU, CUDA, ROCM, Device
 from opwright.frameworks.batching import has_batch, takes_whole_batch
 from opwright.frameworks.operator import (
     Operator,
@@ -65,7 +65,7 @@ class Checks:
 
     def use(self, target: str) -> None:
         opwright.use(target)
-        self.device = CPU if parse_target(target).device == "cpu" else _gpu_for(target)
+        self.device = device_for(target)
 
     def run(self, operator: Operator, args: Sequence[Any], attempt: int = 0) -> Run:
         op = operator.op
@@ -245,7 +245,9 @@ def _widen(forward: Operator, args: Sequence[Any], any_dtype: bool) -> list[Any]
     return None
 
 
-def _gpu_for(target: str) -> Device:
+def device_for(target: str) -> Device:
+    if parse_target(target).device not in ("cuda", "hip"):
+        return CPU
     try:
         import torch
     except ImportError:
@@ -253,7 +255,8 @@ def _gpu_for(target: str) -> Device:
     from opwright.runtime.machine import hardware_of
     from opwright.targets.rules import obstacle
 
+    kind = ROCM if torch.version.hip else CUDA
     for ordinal in range(torch.cuda.device_count()):
-        if not obstacle(parse_target(target), None, hardware_of((CUDA, ordinal))):
-            return CUDA, ordinal
+        if not obstacle(parse_target(target), None, hardware_of((kind, ordinal))):
+            return kind, ordinal
     raise Untested("torch sees no GPU that runs it")

@@ -38,7 +38,7 @@ class Reference:
 
     def strays(self, ops: list[str]) -> list[str]:
         """Notes on the functions that nothing calls, and whose names are nearly ones that count."""
-        known = [f"{op}{end}" for op in ops for end in ("", "_cases", "_check")]
+        known = [f"{op}{end}" for op in ops for end in ("", "_cases", "_check", "_bench")]
         unwritten = [name for name in known if name not in self.names]
         words = re.findall(r"\w+", self.path.read_text(errors="replace")) if self.names else []
         return [

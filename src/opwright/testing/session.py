@@ -113,6 +113,7 @@ class Session:
     def _framework(self, op: str, name: str) -> Verdict:
         cases = self._cases_of(op)
         sound = [target for target in self.targets if self.verdict(op, target).status != FAILED]
+        sound = [target for target in sound if target != "portable"] or sound
         if not sound:
             raise Untested("its kernel fails")
         groups = itertools.groupby(cases, lambda case: (case.op, case.combination, case.gradients))

@@ -1,9 +1,17 @@
+// One launch, where the portable kernel makes three. On NVIDIA GPUs this kernel takes its place.
 #include <opwright/kernel.h>
 
 #include <optional>
 
 #include "cuda/block.cuh"
-#include "rotate.h"
+
+template <class T>
+__device__ void Rotate(T& a, T& b, const T& cos, const T& sin) {
+  using F = ow::Compute<T>;
+  const F x = a, y = b, c = cos, s = sin;
+  a = T(x * c - y * s);
+  b = T(y * c + x * s);
+}
 
 template <class T>
 __device__ void RotateHeads(const ow::Mut<T>& x, int64_t token, const T* cos, int64_t pairs,

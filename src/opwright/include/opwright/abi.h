@@ -18,7 +18,7 @@ extern "C" {
 #define OW_KERNEL_SECTION "opwright_kernels"
 
 /* DLPack's device numbers. */
-enum { OW_DEVICE_CPU = 1, OW_DEVICE_CUDA = 2 };
+enum { OW_DEVICE_CPU = 1, OW_DEVICE_CUDA = 2, OW_DEVICE_ROCM = 10 };
 
 typedef struct {
   int32_t type;
@@ -78,6 +78,7 @@ typedef struct {
 } OwValue;
 
 typedef struct OwCall OwCall;
+typedef struct OwProgram OwProgram; /* in program.h */
 
 /* What the runtime does for a kernel. Any thread may call these until the kernel returns. */
 typedef struct {
@@ -95,6 +96,8 @@ typedef struct {
   /* Fails the call. The first failure is the one raised. `file` may be NULL. */
   void (*fail)(OwCall* call, const char* file, int32_t line, const char* message);
   void (*log)(OwCall* call, int32_t level, const char* file, int32_t line, const char* message);
+  /* Runs a recorded program on the call's device. Anything but 0 means that the call has failed. */
+  int32_t (*launch)(OwCall* call, const OwProgram* program);
 } OwHost;
 
 struct OwCall {

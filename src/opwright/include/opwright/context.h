@@ -3,21 +3,47 @@
 #define OPWRIGHT_CONTEXT_H_
 
 #include <opwright/abi.h>
+#include <opwright/detail/config.h>
 #include <opwright/detail/failure.h>
 
 #include <exception>
 #include <string_view>
 
-struct CUstream_st;  // cudaStream_t points to this
+struct CUstream_st;   // cudaStream_t points to this
+struct ihipStream_t;  // and hipStream_t to this
 
 namespace ow {
 namespace detail {
+
+#ifdef OW_HIP
+using Stream = ihipStream_t*;
+#else
+using Stream = CUstream_st*;
+#endif
 
 // The call that this thread is working for. OW_LOG takes no context, and finds it here.
 extern __thread OwCall* current_call;
 
 template <class... Parts>
-char Mention(const Parts&...);
+OW_FN char Mention(const Parts&...) {
+  return 0;
+}
+
+inline bool IsLogged(int level) { return current_call && current_call->log_level >= level; }
+
+template <class... Parts>
+void Log(int level, const char* file, int line, const Parts&... parts) {
+  current_call->host->log(current_call, level, file, line, Message(parts...).text());
+}
+
+#ifdef __HIP__
+// hipcc checks device functions while it compiles for the host. It never calls these.
+__attribute__((device)) bool IsLogged(int);
+template <class... Parts>
+__attribute__((device)) void Log(int, const char*, int, const Parts&...) {}
+template <class... Parts>
+__attribute__((device)) void Fail(const char*, int, const char*, Parts...) {}
+#endif
 
 template <class Fn>
 struct Loop {
@@ -58,7 +84,7 @@ class Context {
   }
 
   // The framework's current stream on the tensors' device. It is null on the CPU.
-  CUstream_st* stream() const { return static_cast<CUstream_st*>(call_->stream); }
+  detail::Stream stream() const { return static_cast<detail::Stream>(call_->stream); }
 
   // Uninitialised room for n elements on the kernel's device, released after the call.
   template <class T>
@@ -75,6 +101,9 @@ class Context {
   // The name of the target that was chosen for this call.
   std::string_view target() const { return call_->target; }
 
+  // The call in its C form.
+  OwCall* call() const { return call_; }
+
  private:
   OwCall* call_;
 };
@@ -83,20 +112,21 @@ class Context {
 
 // OW_CHECK(condition, parts...) raises opwright.KernelError. OW_LOG(level, parts...) logs if
 // OPWRIGHT_LOG is at least `level`. The parts are evaluated only then.
-#ifndef __CUDA_ARCH__
+#if !OW_DEVICE_CODE
 #define OW_CHECK(condition, ...)                                                         \
   do {                                                                                   \
     if (!(condition)) ::ow::detail::Fail(__FILE__, __LINE__, #condition, ##__VA_ARGS__); \
   } while (false)
-#define OW_LOG(level, ...)                                           \
-  do {                                                               \
-    OwCall* const ow_call = ::ow::detail::current_call;              \
-    if (ow_call && ow_call->log_level >= (level)) {                  \
-      ow_call->host->log(ow_call, (level), __FILE__, __LINE__,       \
-                         ::ow::detail::Message(__VA_ARGS__).text()); \
-    }                                                                \
+#define OW_LOG(level, ...)                                                                        \
+  do {                                                                                            \
+    if (::ow::detail::IsLogged(level)) ::ow::detail::Log(level, __FILE__, __LINE__, __VA_ARGS__); \
   } while (false)
 #else
+#ifdef __CUDA_ARCH__
+#define OW_DETAIL_TRAP asm volatile("trap;")
+#else
+#define OW_DETAIL_TRAP __builtin_trap()
+#endif
 // Device code cannot throw: it prints the condition and traps, which fails a later CUDA call. Nor
 // can it log. Both still name their parts, or nvcc would call those unused.
 #define OW_CHECK(condition, ...)                                           \
@@ -104,7 +134,7 @@ class Context {
     if (!(condition)) {                                                    \
       (void)sizeof(::ow::detail::Mention(0, ##__VA_ARGS__));               \
       printf("%s:%d: failed check: %s\n", __FILE__, __LINE__, #condition); \
-      asm volatile("trap;");                                               \
+      OW_DETAIL_TRAP;                                                      \
     }                                                                      \
   } while (false)
 #define OW_LOG(level, ...) ((void)sizeof(::ow::detail::Mention((level), __VA_ARGS__)))

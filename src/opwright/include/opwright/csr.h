@@ -23,7 +23,7 @@ class Csr {
   OW_FN int64_t nnz() const { return Ready().values_.size(); }
   OW_FN int ndim() const { return 2; }
   OW_FN int64_t shape(int64_t axis) const {
-#ifndef __CUDA_ARCH__
+#if !OW_DEVICE_CODE
     if (axis < -2 || axis >= 2) FailAxis(axis, 2);
 #endif
     return Ready().shape_[axis & 1];
@@ -34,7 +34,7 @@ class Csr {
 
  private:
   OW_FN const Csr& Ready() const {
-#ifndef __CUDA_ARCH__
+#if !OW_DEVICE_CODE
     if (shape_[0] < 0) Fail(nullptr, 0, nullptr, "a sparse result was used before allocate(nnz)");
 #endif
     return *this;

@@ -15,7 +15,12 @@ namespace detail {
 template <class To, class From>
 OW_FN To BitCast(From from) {
   To to;
+
+#ifdef __HIP__
+  __builtin_memcpy(&to, &from, sizeof to);
+#else
   memcpy(&to, &from, sizeof to);
+#endif
   return to;
 }
 
@@ -69,6 +74,9 @@ struct HalfFormat : SmallFormat<uint16_t, 5, 10, true> {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(number));
     return bits;
   }
+#elif defined(__HIP_DEVICE_COMPILE__)
+  static OW_FN float Decode(Bits bits) { return BitCast<_Float16>(bits); }
+  static OW_FN Bits Encode(float number) { return BitCast<Bits>(_Float16(number)); }
 #endif
 };
 
@@ -76,10 +84,16 @@ struct BrainFormat {
   using Bits = uint16_t;
   static OW_FN float Decode(Bits bits) { return BitCast<float>(uint32_t(bits) << 16); }
   static OW_FN Bits Encode(float number) {
+#if OW_CUDA_ARCH >= 80
+    Bits bits;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(number));
+    return bits;
+#else
     const uint32_t bits = BitCast<uint32_t>(number);
     const uint32_t rounded = bits + 0x7fff + (bits >> 16 & 1);
     const int32_t if_nan = (0x7f800000 - int32_t(bits & 0x7fffffff)) >> 31;  // all ones is a NaN
     return Bits((rounded | uint32_t(if_nan)) >> 16);
+#endif
   }
 };
 

@@ -36,7 +36,7 @@ class View {
 
  private:
   OW_FN int64_t Axis(int64_t axis) const {
-#ifndef __CUDA_ARCH__
+#if !OW_DEVICE_CODE
     if (axis < -ndim_ || axis >= ndim_) detail::FailAxis(axis, ndim_);
 #endif
     return axis < 0 ? axis + ndim_ : axis;

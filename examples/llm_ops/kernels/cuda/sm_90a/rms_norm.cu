@@ -1,9 +1,11 @@
 // With a block for each row, a few long rows leave most of a GPU idle. On Hopper the blocks of a
-// cluster can read each other's shared memory, so several can share a row.
+// cluster can read each other's shared memory, so several can share a row. For sm_90a this kernel
+// takes the place of the portable one.
 #include <cooperative_groups.h>
-#include <opwright/kernel.h>
+#include <opwright/portable.h>
 
-#include "cuda/rms_norm.cuh"
+#include "cuda/block.cuh"
+#include "rms_norm_row.h"
 
 constexpr int kCluster = 4;  // blocks for each row
 
@@ -39,8 +41,7 @@ void RmsNorm(ow::Context& ctx, ow::In<T> x, ow::In<T> weight, double eps, ow::Ou
     RmsNormClusters<T><<<unsigned(rows * kCluster), kThreads, 0, ctx.stream()>>>(
         d, x.data(), weight.data(), eps, out.data());
   } else {
-    RmsNormRows<T><<<Blocks(rows), kThreads, 0, ctx.stream()>>>(rows, d, x.data(), weight.data(),
-                                                                eps, out.data());
+    ow::rows(ctx, RmsNormRow{}, out, x, weight, eps);
   }
 }
 

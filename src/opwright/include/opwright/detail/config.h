@@ -2,10 +2,28 @@
 #define OPWRIGHT_DETAIL_CONFIG_H_
 
 // Marks a function that both host and device code may call.
-#ifdef __CUDACC__
+#if defined(__CUDACC__)
 #define OW_FN __host__ __device__ __forceinline__
+#elif defined(__HIP__)
+#define OW_FN __attribute__((host, device, always_inline)) inline
 #else
 #define OW_FN inline __attribute__((always_inline))
+#endif
+
+// 1 while code is compiled for a GPU.
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
+#define OW_DEVICE_CODE 1
+#else
+#define OW_DEVICE_CODE 0
+#endif
+
+// Unrolls the loop that follows, whose count is a small constant.
+#if OW_DEVICE_CODE || defined(__clang__)
+#define OW_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define OW_UNROLL
+#else
+#define OW_UNROLL _Pragma("GCC unroll 16")
 #endif
 
 // The device code being compiled: 90 for sm_90, sm_90a and compute_90, and 0 in host code.

@@ -52,12 +52,39 @@ static void ReportDeviceErrors(OwCall* call) {
 static void ReportDeviceErrors(OwCall*) {}
 #endif
 
+#ifdef OW_ENTRY_HIP
+extern "C" {
+int hipGetDevice(int* device);
+int hipSetDevice(int device);
+int hipGetLastError();
+const char* hipGetErrorName(int error);
+}
+
+// The HIP runtime is shared with the framework, so its current device is put back afterwards.
+static void Run(const OwKernel* kernel, OwCall* call) {
+  struct Guard {
+    int before;
+    ~Guard() { hipSetDevice(before); }
+  } guard{0};
+  int error = hipGetDevice(&guard.before);
+  if (!error && !(error = hipSetDevice(call->device.id))) {
+    hipGetLastError();  // an earlier one is not this call's
+    kernel->run(call);
+    error = hipGetLastError();
+  }
+  if (error)
+    ow::detail::Fail(nullptr, 0, nullptr, "HIP error ", error, " (", hipGetErrorName(error), ")");
+}
+#else
+static void Run(const OwKernel* kernel, OwCall* call) { kernel->run(call); }
+#endif
+
 static void Invoke(const OwKernel* kernel, OwCall* call) {
   using namespace ow::detail;
   OwCall* const outer = current_call;
   current_call = call;
   try {
-    kernel->run(call);
+    Run(kernel, call);
   } catch (const Reported&) {
     // The runtime holds the cause.
   } catch (const Failure& failure) {

@@ -155,6 +155,13 @@ struct Kernel<Op, Picker, Types<Given...>, Types<Combination...>> {
 }  // namespace detail
 }  // namespace ow
 
+// hipcc would put a kept record on the GPU too. There it only makes the kernels be instantiated.
+#ifdef __HIP_DEVICE_COMPILE__
+#define OW_DETAIL_KEPT [[maybe_unused]]
+#else
+#define OW_DETAIL_KEPT __attribute__((used, section(OW_KERNEL_SECTION), aligned(64)))
+#endif
+
 // The extra step expands __COUNTER__ before it is pasted.
 #define OW_DETAIL_KERNEL(...) OW_DETAIL_NUMBERED(__COUNTER__, __VA_ARGS__)
 #define OW_DETAIL_NUMBERED(n, ...) OW_DETAIL_RECORD(n, __VA_ARGS__)
@@ -171,7 +178,7 @@ struct Kernel<Op, Picker, Types<Given...>, Types<Combination...>> {
   };                                                                                             \
   using OwKernel##n = ::ow::detail::Kernel<Op, OwPicker##n, ::ow::Types<__VA_ARGS__>>;           \
   }                                                                                              \
-  __attribute__((used, section(OW_KERNEL_SECTION), aligned(64)))                                 \
+  OW_DETAIL_KEPT                                                                                 \
   static constexpr OwKernel ow_kernel_##n = {                                                    \
       OW_ABI_VERSION, sizeof(OwKernel), &OwKernel##n::Run, Op::kSignature, __LINE__,             \
       OW_X86_LEVEL, OwKernel##n::Selected(), name, __FILE__, OW_DETAIL_SOURCE};                  \

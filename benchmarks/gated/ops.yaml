@@ -1,0 +1,8 @@
+gelu_and_mul: &gated
+  types:
+    T: [float32, bfloat16]
+  args:
+    x: T[..., 2*d]
+  returns:
+    out: T[..., d]
+gelu_tanh_and_mul: *gated

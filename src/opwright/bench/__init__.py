@@ -1,0 +1,1 @@
+"""Times a project's ops, for `opwright bench`."""

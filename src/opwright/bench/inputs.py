@@ -1,0 +1,84 @@
+"""The arguments that an op is timed with, for a size given as rows and columns."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opwright.errors import ArgumentError
+from opwright.frameworks.operator import Operator, listed, map_tensors
+from opwright.schema import samples
+from opwright.schema.evaluate import Undefined
+from opwright.schema.model import Dim, Op
+from opwright.schema.samples import Sample, Style
+from opwright.schema.solver import solve
+from opwright.testing import arrays
+from opwright.testing.cases import Cases, checked_case, unguessable
+from opwright.testing.outcome import Case, Untested
+
+Size = tuple[int, int]
+_MOST_ELEMENTS = 1 << 30
+
+
+def call_on_cpu(operator: Operator, args: Sequence[Any]) -> list[Any]:
+    return listed(operator.op, operator.function(*args))
+
+
+def arguments(cases: Cases, operator: Operator, combination: int, size: Size) -> list[Any]:
+    op, rng = operator.op, np.random.default_rng(0)
+    if written := cases.reference.function(f"{op.name}_bench"):
+        dtypes = {name: arrays.dtype_of(dtype) for name, dtype in op.types(combination).items()}
+        return checked_case(operator, written(rng, *size, **dtypes), f"{op.name}_bench")
+    for forward in cases.operators.values():
+        fits = forward.op.backward == op.name and forward.op.combinations == op.combinations
+        if fits and forward.op.name not in _gradients_of(operator):
+            given = arguments(cases, forward, combination, size)
+            return cases.gradient_arguments(forward, given, Case(op.name, combination, 0, 0))
+    advice = f"Write {op.name}_bench in reference.py."
+    if unknown := unguessable(op):
+        raise Untested(f"{unknown}. {advice}")
+    style = Style((8,), (1,), optionals=True)
+    if small := samples.draw(op, combination, random.Random(0), style, operator.infer):
+        try:
+            infos = samples.arguments(op, _resized(op, small, size), _MOST_ELEMENTS)
+            solve(op, infos, operator.infer)
+            return map_tensors(
+                lambda _, info: arrays.random_tensor(rng, info), op.args, infos.values()
+            )
+        except (ArgumentError, Undefined):
+            pass
+    raise Untested(f"no call of this size meets its conditions. {advice}")
+
+
+def _gradients_of(operator: Operator) -> set[str]:
+    """The op and those that its `backward` leads to, which may come round again."""
+    names, later = set[str](), operator
+    while later.op.name not in names:
+        names.add(later.op.name)
+        later = later.gradient.backward or later
+    return names
+
+
+def _resized(op: Op, sample: Sample, size: Size) -> Sample:
+    """The first tensor's first size becomes the rows, and its last the columns."""
+    first = next((arg for arg in op.args if arg.shape), None)
+    if first is None:
+        raise Undefined("it has no size")
+    names = [
+        f"{first.name}.0.{position}" if item.kind in (Dim.ANY, Dim.ANY_RUN) else name
+        for position, item in enumerate(first.shape)
+        for name in [*item.names()] or [item.name]
+    ]
+    names = [name for name in names if name in sample.sizes]
+    sizes = dict(sample.sizes)
+    wanted = (
+        [(names[0], size[:1]), (names[-1], size[1:])]
+        if len(names) > 1
+        else [(n, size) for n in names]
+    )
+    for name, part in wanted:
+        sizes[name] = part if isinstance(sizes[name], tuple) else int(np.prod(part))
+    return sample._replace(sizes=sizes)

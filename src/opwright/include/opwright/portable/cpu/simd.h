@@ -1,0 +1,136 @@
+// The CPU's values: one vector of each type, all with the lanes that the floating type has room
+// for.
+#ifndef OPWRIGHT_PORTABLE_CPU_SIMD_H_
+#define OPWRIGHT_PORTABLE_CPU_SIMD_H_
+
+#include <opwright/portable/cpu/maths.h>
+#include <opwright/portable/scalar.h>
+
+namespace ow::detail {
+
+template <class R>
+struct Simd {
+  using Real = R;
+  static constexpr int kLanes = kVectorBytes / sizeof(Real);
+  template <class T>  // a bool is all ones or all zeros
+  using Lane = std::conditional_t<std::is_same_v<T, bool>, IntegerLike<Real>, T>;
+  template <class T>
+  using Raw = Vector<Lane<T>, kLanes>;
+  using Mask = Raw<bool>;
+
+  template <class T>
+  static OW_FN Raw<T> Constant(T number) {
+    return Splat<Raw<T>>(std::is_same_v<T, bool> ? -Lane<T>(number) : Lane<T>(number));
+  }
+
+  template <class To, class From>
+  static OW_FN Raw<To> Cast(Raw<From> a) {
+    if constexpr (std::is_same_v<To, bool>) {
+      return __builtin_convertvector(a != 0, Mask);
+    } else if constexpr (std::is_same_v<From, bool>) {
+      return __builtin_convertvector(-a, Raw<To>);
+    } else {
+      return __builtin_convertvector(a, Raw<To>);
+    }
+  }
+
+  template <int kCode, class T>
+  static OW_FN Raw<T> Apply(Mask condition, Raw<T> a, Raw<T> b) {
+    using Bits = Raw<IntegerLike<Lane<T>>>;
+    const Bits mask = __builtin_convertvector(condition, Bits);
+    if constexpr (sizeof(Bits) > kVectorBytes) {  // gcc would select one lane at a time
+      return Raw<T>((mask & Bits(a)) | (~mask & Bits(b)));
+    } else {
+      return mask ? a : b;
+    }
+  }
+
+  template <int kCode, class T>
+  static OW_FN auto Apply(Raw<T> a, Raw<T> b) {
+    using V = Raw<T>;
+    using U = Raw<typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<Lane<T>>,
+                                              std::common_type<T>>::type>;
+    [[maybe_unused]] constexpr int kShifts = 8 * sizeof(T) - 1;
+    // clang-format off
+    if constexpr (kCode == OW_ADD) return V(U(a) + U(b));
+    else if constexpr (kCode == OW_SUBTRACT) return V(U(a) - U(b));
+    else if constexpr (kCode == OW_MULTIPLY) return V(U(a) * U(b));
+    else if constexpr (kCode == OW_DIVIDE) return a / b;
+    else if constexpr (kCode == OW_MINIMUM) return a != a ? a : a < b ? a : b;
+    else if constexpr (kCode == OW_MAXIMUM) return a != a ? a : a > b ? a : b;
+    else if constexpr (kCode == OW_AND) return a & b;
+    else if constexpr (kCode == OW_OR) return a | b;
+    else if constexpr (kCode == OW_XOR) return a ^ b;
+    else if constexpr (kCode == OW_SHIFT_LEFT) return V(U(a) << U(b & kShifts));
+    else if constexpr (kCode == OW_SHIFT_RIGHT) return a >> (b & kShifts);
+    else if constexpr (kCode == OW_EQUAL) return __builtin_convertvector(a == b, Mask);
+    else if constexpr (kCode == OW_LESS) return __builtin_convertvector(a < b, Mask);
+    else if constexpr (kCode == OW_LESS_EQUAL) return __builtin_convertvector(a <= b, Mask);
+    // clang-format on
+    else if constexpr (kCode == OW_RANDOM) {
+      using Words = Raw<uint32_t>;
+      return Raw<int32_t>(
+          Threefry(__builtin_convertvector(a, Words), __builtin_convertvector(U(a) >> 32, Words),
+                   __builtin_convertvector(b, Words), __builtin_convertvector(U(b) >> 32, Words)));
+    } else {
+      for (int i = 0; i < kLanes; ++i) a[i] = Scalar<kCode, T>(a[i], b[i]);
+      return a;
+    }
+  }
+
+  template <int kCode, class T>
+  static OW_FN Raw<T> Apply(Raw<T> a) {
+    using Bits = Raw<IntegerLike<T>>;
+    [[maybe_unused]] constexpr bool kFloat = std::is_same_v<T, float>;
+    // clang-format off
+    if constexpr (kCode == OW_NOT) return ~a;
+    else if constexpr (kCode == OW_NEGATE) return std::is_integral_v<T> ? Apply<OW_SUBTRACT, T>(Raw<T>{}, a) : -a;
+    else if constexpr (kCode == OW_ABS && std::is_integral_v<T>) return a < 0 ? Apply<OW_NEGATE, T>(a) : a;
+    else if constexpr (kCode == OW_ABS) return Raw<T>(Bits(a) & ~Bits(Constant<T>(T(-0.0))));
+    else if constexpr (kCode == OW_EXP && kFloat) return Maths<kLanes>::Exp(a);
+    else if constexpr (kCode == OW_LOG_E && kFloat) return Maths<kLanes>::Log(a);
+    else if constexpr (kCode == OW_TANH && kFloat) return Maths<kLanes>::Tanh(a);
+    else if constexpr (kCode == OW_ERF && kFloat) return Maths<kLanes>::Erf(a);
+    // clang-format on
+    else {  // the compiler makes one instruction of this where there is one
+      T lanes[kLanes];
+      StoreBytes(lanes, a);
+      for (T& lane : lanes) lane = Scalar<kCode>(lane);
+      return LoadBytes<Raw<T>>(lanes);
+    }
+  }
+
+  template <class T>
+  static OW_FN Value<Loaded<T>, Simd> Load(const T* from) {
+    if constexpr (std::is_same_v<T, bool>) {
+      return {{}, __builtin_convertvector(LoadBytes<Vector<int8_t, kLanes>>(from), Mask) != 0};
+    } else if constexpr (std::is_arithmetic_v<T>) {
+      return {{}, __builtin_convertvector(LoadBytes<Vector<T, kLanes>>(from), Raw<Loaded<T>>)};
+    } else if constexpr (sizeof(T) == 2) {
+      return {{}, Halves<kLanes>::Load(from)};
+    } else {
+      float lanes[kLanes];
+      ConvertEach(lanes, from, kLanes);
+      return {{}, LoadBytes<Raw<float>>(lanes)};
+    }
+  }
+
+  template <class T>
+  static OW_FN void Store(T* to, Raw<Loaded<T>> values) {
+    if constexpr (std::is_same_v<T, bool>) {
+      StoreBytes(to, __builtin_convertvector(-values, Vector<int8_t, kLanes>));
+    } else if constexpr (std::is_arithmetic_v<T>) {
+      StoreBytes(to, __builtin_convertvector(values, Vector<T, kLanes>));
+    } else if constexpr (sizeof(T) == 2) {
+      Halves<kLanes>::Store(to, values);
+    } else {
+      float lanes[kLanes];
+      StoreBytes(lanes, values);
+      ConvertEach(to, lanes, kLanes);
+    }
+  }
+};
+
+}  // namespace ow::detail
+
+#endif  // OPWRIGHT_PORTABLE_CPU_SIMD_H_

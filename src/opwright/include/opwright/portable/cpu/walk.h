@@ -1,0 +1,86 @@
+// Moving through a program's shape, for loops.cc and indexed.cc.
+#ifndef OPWRIGHT_PORTABLE_CPU_WALK_H_
+#define OPWRIGHT_PORTABLE_CPU_WALK_H_
+
+#include <opwright/portable/cpu/loops.h>
+#include <opwright/portable/scalar.h>
+
+namespace ow::detail {
+
+inline constexpr int64_t kGrain = 16384;  // elements that repay waking a thread
+
+inline int64_t Least(int64_t a, int64_t b) { return a < b ? a : b; }
+
+inline int64_t Product(const int64_t* begin, const int64_t* end) {
+  int64_t product = 1;
+  while (begin < end) product *= *begin++;
+  return product;
+}
+
+inline int64_t RowCount(const OwProgram& p) { return Product(p.shape, p.shape + p.ndim - 1); }
+inline int64_t RowLength(const OwProgram& p) { return p.shape[p.ndim - 1]; }
+inline int64_t ItemSize(const OwOperand& operand) { return operand.dtype.bits / 8; }
+
+// Where each operand's current row starts.
+struct Walker {
+  Walker(const OwProgram& program, int64_t row) : p(program) {
+    for (int i = 0; i < p.operand_count; ++i) offsets[i] = 0;
+    for (int axis = p.ndim - 2; axis >= 0; --axis) {
+      at[axis] = axis && row ? row % p.shape[axis] : row;
+      row = axis && row ? row / p.shape[axis] : 0;
+      for (int i = 0; i < p.operand_count; ++i)
+        offsets[i] += at[axis] * p.operands[i].strides[axis];
+    }
+  }
+
+  void NextRow() {
+    for (int axis = p.ndim - 2; axis >= 0; --axis) {
+      const int64_t move = ++at[axis] < p.shape[axis] ? 1 : 1 - std::exchange(at[axis], 0);
+      for (int i = 0; i < p.operand_count; ++i) offsets[i] += move * p.operands[i].strides[axis];
+      if (at[axis]) return;
+    }
+  }
+
+  int64_t Step(int i) const { return p.operands[i].strides[p.ndim - 1]; }
+  int64_t Offset(int i, int64_t column) const { return offsets[i] + column * Step(i); }
+  char* Address(int i, int64_t column = 0) const {
+    return static_cast<char*>(p.operands[i].data) + Offset(i, column) * ItemSize(p.operands[i]);
+  }
+
+  const OwProgram& p;
+  int64_t at[OW_MAX_RANK], offsets[OW_MAX_OPERANDS];
+};
+
+// Copies `count` elements of `size` bytes. The steps are in elements.
+void CopyElements(char* to, int64_t to_step, const char* from, int64_t from_step, int64_t count,
+                  int64_t size);
+
+// Calls fn(static_cast<T*>(nullptr)) for the C++ type T of a dtype.
+template <class Fn>
+void WithType(OwDataType dtype, Fn fn) {
+  // clang-format off
+#define OW_DETAIL_CASE(code, T) case code * 256 + 8 * sizeof(T): return fn(static_cast<T*>(nullptr));
+  switch (dtype.code * 256 + dtype.bits) {
+    OW_DETAIL_CASE(0, int8_t) OW_DETAIL_CASE(0, int16_t) OW_DETAIL_CASE(0, int32_t)
+    OW_DETAIL_CASE(0, int64_t) OW_DETAIL_CASE(1, uint8_t) OW_DETAIL_CASE(1, uint16_t)
+    OW_DETAIL_CASE(1, uint32_t) OW_DETAIL_CASE(2, float16) OW_DETAIL_CASE(2, float)
+    OW_DETAIL_CASE(2, double) OW_DETAIL_CASE(4, bfloat16) OW_DETAIL_CASE(6, bool)
+    OW_DETAIL_CASE(10, float8_e4m3fn) OW_DETAIL_CASE(12, float8_e5m2)
+  }
+#undef OW_DETAIL_CASE
+  // clang-format on
+}
+
+inline bool IsFloating(OwDataType dtype) { return dtype.code > 1 && dtype.code != 6; }
+
+// Between any dtype and W, which is double or int64_t. indexed.cc defines them.
+template <class W>
+void ReadElements(W* to, const char* from, OwDataType dtype, int64_t step, int64_t count);
+template <class W>
+void WriteElements(char* to, OwDataType dtype, int64_t step, const W* from, int64_t count);
+
+void NeedCpu(const Context& ctx);
+
+}  // namespace ow::detail
+
+#endif  // OPWRIGHT_PORTABLE_CPU_WALK_H_

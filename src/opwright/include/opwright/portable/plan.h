@@ -1,0 +1,362 @@
+// From the arguments of `ow::map` and its kin to what every back end takes: the shapes and strides
+// as an OwProgram, and the functor with its types as a Closure.
+#ifndef OPWRIGHT_PORTABLE_PLAN_H_
+#define OPWRIGHT_PORTABLE_PLAN_H_
+
+#include <opwright/portable/functions.h>
+#include <opwright/portable/views.h>
+
+namespace ow {
+namespace detail {
+
+template <class... O>
+struct Outs {
+  static constexpr std::index_sequence_for<O...> kPlaces{};
+  Tuple<O...> tensors;
+};
+template <class>
+inline constexpr bool kIsOuts = false;
+template <class... O>
+inline constexpr bool kIsOuts<Outs<O...>> = true;
+
+struct Index {
+  int64_t axis;
+  bool flat;
+};
+
+template <class T>
+struct PerRow {
+  View<T> tensor;
+};
+
+// What a back end knows of each input.
+template <class T, int kItsRole>
+struct OperandInput {
+  using Stored = std::remove_const_t<T>;
+  static constexpr int kRole = kItsRole;
+};
+template <class T>
+struct NumberInput {
+  using Stored = float;  // it does not make a call compute in double
+  static constexpr int kRole = -1;
+  T number;
+};
+struct WrongInput : NumberInput<int> {};
+
+template <class T>
+OperandInput<T, OW_ROLE_TENSOR> InputOf(const View<T>&) {
+  return {};
+}
+template <class T>
+OperandInput<T, OW_ROLE_PER_ROW> InputOf(const PerRow<T>&) {
+  return {};
+}
+inline OperandInput<int64_t, OW_ROLE_INDEX> InputOf(Index) { return {}; }
+template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
+NumberInput<T> InputOf(T number) {
+  return {number};
+}
+WrongInput InputOf(...);
+
+template <class T>
+T* StoredIn(const View<T>*);
+void* StoredIn(...);
+template <class Tensor>
+using StoredOf = std::remove_pointer_t<decltype(StoredIn(static_cast<const Tensor*>(nullptr)))>;
+
+template <class T>
+inline constexpr bool kIsSupported = std::is_arithmetic_v<Compute<std::remove_const_t<T>>> &&
+                                     !std::is_same_v<const T, const uint64_t>;
+
+template <class T>
+constexpr OwDataType DataTypeOf() {
+  constexpr uint8_t kCode = std::is_same_v<T, bool>            ? 6
+                            : std::is_same_v<T, bfloat16>      ? 4
+                            : std::is_same_v<T, float8_e4m3fn> ? 10
+                            : std::is_same_v<T, float8_e5m2>   ? 12
+                            : std::is_integral_v<T>            ? std::is_unsigned_v<T>
+                                                               : 2;
+  return {kCode, uint8_t(8 * sizeof(T)), 1};
+}
+
+// Broadcasts the operands, and merges the axes that all of them allow. plan.cc defines it.
+class Planner {
+ public:
+  Planner(int kind, int output_count);
+
+  template <class T>
+  void Add(const View<T>& tensor, int role = OW_ROLE_TENSOR) {
+    static_assert(kIsSupported<T>, "opwright: portable kernels take no complex or uint64 tensors");
+    Add(Layout(tensor), tensor.data(), DataTypeOf<std::remove_const_t<T>>(), role);
+  }
+  template <class T>
+  void AddIndexed(const View<T>& tensor, int64_t axis) {
+    Add(tensor);
+    SetIndexed(axis);
+  }
+
+  template <class T>
+  void AddInput(const View<T>& tensor) {
+    Add(tensor);
+  }
+  template <class T>
+  void AddInput(const PerRow<T>& input) {
+    Add(input.tensor, OW_ROLE_PER_ROW);
+  }
+  void AddInput(Index index);
+  void AddInput(double) {}
+
+  // False if there is nothing to do.
+  bool Finish();
+
+  OwProgram program;
+
+ private:
+  void Add(const Layout& layout, const void* data, OwDataType dtype, int role);
+  void SetIndexed(int64_t axis);
+  void Broadcast();
+  void Arrange();
+  [[noreturn]] void Refuse(const char* reason) const;
+
+  struct Given {
+    int ndim;
+    int64_t shape[OW_MAX_RANK];
+    Index index;
+  } given_[OW_MAX_OPERANDS];
+  int indexed_ = -1, indexed_axis_ = 0;
+};
+
+// Stands in for a back end where only types are needed.
+template <class R>
+struct Probe {
+  using Real = R;
+  using Backend = Probe;
+  template <class T>
+  using Raw = int;
+  template <class T, class... A>
+  static OW_FN int Constant(A...) {
+    return 0;
+  }
+  template <class, class, class... A>
+  static OW_FN int Cast(A...) {
+    return 0;
+  }
+  template <int, class, class... A>
+  static OW_FN int Apply(A...) {
+    return 0;
+  }
+
+  // Rows that differ in type for any back end differ here, so that all accept the same functors.
+  template <class T, int kRole = OW_ROLE_TENSOR>
+  struct Leaf : RowOf<Leaf<T, kRole>, Loaded<T>, Probe> {
+    OW_DETAIL_BOUND_ONCE
+  };
+  template <class A>
+  OW_FN Leaf<typename A::Element> Keep(const A&) {
+    return {{{}, this}};
+  }
+  template <int, class A>
+  OW_FN Value<typename A::Element, Probe> Reduce(const A&) {
+    return {};
+  }
+  int64_t length;
+};
+
+template <class R>
+OW_FN Results<R> Listed(const R& result) {
+  return {result};
+}
+template <class... R>
+OW_FN Results<R...> Listed(const Results<R...>& results) {
+  return results;
+}
+
+template <class A, class Cursor>
+OW_FN auto ValueAt(const A& result, [[maybe_unused]] const Cursor& at) {
+  if constexpr (kIsRow<A>) {
+    return result.At(at);
+  } else {
+    return result;
+  }
+}
+
+template <class F, class Outputs, class... Inputs>
+struct Closure;
+
+template <class F, class... O, class... Inputs>
+struct Closure<F, Tuple<O...>, Inputs...> {
+  using Real = std::conditional_t<(std::is_same_v<StoredOf<O>, double> || ...) ||
+                                      (std::is_same_v<typename Inputs::Stored, double> || ...),
+                                  double, float>;
+  static constexpr int kOutputs = sizeof...(O);
+  static constexpr int kOperands = kOutputs + ((Inputs::kRole >= 0) + ... + 0);
+
+  static constexpr size_t WidestElement() {
+    size_t widest = 1;
+    for (size_t size : {sizeof(StoredOf<O>)...,
+                        (Inputs::kRole == OW_ROLE_TENSOR ? sizeof(typename Inputs::Stored) : 1)...})
+      widest = size > widest ? size : widest;
+    return widest;
+  }
+  static constexpr size_t kWidestElement = WidestElement();
+  using FirstOutput = typename FirstOf<StoredOf<O>...>::type;
+
+  // The number of the operand that holds an input.
+  static constexpr int CountOperands(size_t inputs) {
+    int count = kOutputs;
+    for (int role : {Inputs::kRole..., -1}) count += inputs && inputs-- && role >= 0;
+    return count;
+  }
+  template <size_t kInput>
+  static constexpr int kOperandOf = CountOperands(kInput);
+
+  template <class T>
+  using NumberType = std::conditional_t<std::is_floating_point_v<T>, Real, Loaded<T>>;
+
+  // `source.Read<Input, operand>()` gives an operand's value or row.
+  template <class Source, size_t... kInput>
+  OW_FN auto Call([[maybe_unused]] Source& source, std::index_sequence<kInput...>) const {
+    return Listed(functor(Read<Source, kOperandOf<kInput>>(source, Get<kInput>(inputs))...));
+  }
+  template <class Source>
+  OW_FN auto Call(Source& source) const {
+    return Call(source, std::index_sequence_for<Inputs...>());
+  }
+
+  // Calls `sink.Write<T, output>(result)` for each output.
+  template <class Sink, class... R>
+  static OW_FN void Write(Sink& sink, const Results<R...>& results) {
+    Write(sink, results, std::index_sequence_for<O...>());
+  }
+  template <class Sink, class R, size_t... kOut>
+  static OW_FN void Write(Sink& sink, const R& results, std::index_sequence<kOut...>) {
+    (sink.template Write<StoredOf<O>, kOut>(
+         As<Loaded<StoredOf<O>>, typename Sink::Backend>(Get<kOut>(results))),
+     ...);
+  }
+
+  // The results at one place in a row. All are found before any is stored, which may change an
+  // input.
+  template <class Cursor, class... R>
+  static OW_FN auto At(const Results<R...>& results, const Cursor& at) {
+    return At(results, at, std::index_sequence_for<R...>());
+  }
+  template <class Cursor, class R, size_t... kOut>
+  static OW_FN auto At(const R& results, const Cursor& at, std::index_sequence<kOut...>) {
+    return ow::results(ValueAt(Get<kOut>(results), at)...);
+  }
+
+  template <int kKind, class Input>
+  static auto ProbeOf(const Input& input) {
+    if constexpr (Input::kRole < 0) {
+      return Value<NumberType<decltype(input.number)>, Probe<Real>>{};
+    } else if constexpr (kKind == OW_ROWS && Input::kRole != OW_ROLE_PER_ROW) {
+      return typename Probe<Real>::template Leaf<typename Input::Stored, Input::kRole>{};
+    } else {
+      return Value<Loaded<typename Input::Stored>, Probe<Real>>{};
+    }
+  }
+
+  template <int kKind>
+  struct Probed {
+    template <class G,
+              class Returned = decltype(std::declval<const G&>()(ProbeOf<kKind>(Inputs())...))>
+    static auto Try(int) -> decltype(Listed(std::declval<Returned>()));
+    template <class G>
+    static void Try(...);
+    using type = decltype(Try<F>(0));
+  };
+
+  template <class... R>
+  static constexpr int Count(const Results<R...>*) {
+    return (kIsOperand<R> && ...) ? int(sizeof...(R)) : -1;
+  }
+  template <class... R>
+  static constexpr unsigned Uniform(const Results<R...>*) {
+    unsigned mask = 0, bit = 1;
+    ((mask |= kIsRow<R> ? 0 : bit, bit <<= 1), ...);
+    return mask;
+  }
+
+  // Only the first mistake is told.
+  template <int kKind>
+  static constexpr bool Check() {
+    if constexpr (((std::is_const_v<StoredOf<O>> || std::is_void_v<StoredOf<O>>) || ...)) {
+      static_assert(kNever<F>,
+                    "opwright: the output comes before the inputs, and must be an ow::Out, an "
+                    "ow::Mut or ow::outs(...)");
+    } else if constexpr ((std::is_same_v<Inputs, WrongInput> || ...)) {
+      static_assert(kNever<F>,
+                    "opwright: an input must be a tensor, a number or an index. For an optional, "
+                    "pass *x or ow::value_or(ctx, x, number)");
+    } else if constexpr (!((kIsSupported<StoredOf<O>> && ...) &&
+                           (kIsSupported<typename Inputs::Stored> && ...))) {
+      static_assert(kNever<F>, "opwright: portable kernels take no complex or uint64 tensors");
+    } else if constexpr (kOperands > OW_MAX_OPERANDS) {
+      static_assert(kNever<F>, "opwright: a step takes at most 16 tensors and indices. Split it");
+    } else if constexpr (kKind != OW_ROWS && ((Inputs::kRole == OW_ROLE_PER_ROW) || ...)) {
+      static_assert(kNever<F>,
+                    "opwright: per_row is for ow::rows. Elsewhere write ow::unsqueeze(x, -1)");
+    } else if constexpr (std::is_void_v<typename Probed<kKind>::type>) {
+      static_assert(kNever<F>,
+                    "opwright: the functor needs a const operator() that is a template with a "
+                    "parameter for each input");
+    } else if constexpr (Count(static_cast<typename Probed<kKind>::type*>(nullptr)) != kOutputs) {
+      static_assert(kNever<F>,
+                    "opwright: the functor must return a value for each output. For several, pass "
+                    "ow::outs(a, b) and return ow::results(a, b)");
+    } else {
+      return true;
+    }
+    return false;
+  }
+  template <int kKind>
+  static constexpr bool kIsValid = Check<kKind>();
+
+  template <int kKind>
+  static constexpr unsigned kPerRowOutputs =
+      kKind == OW_ROWS ? Uniform(static_cast<typename Probed<kKind>::type*>(nullptr)) : 0;
+
+  F functor;
+  Tuple<Inputs...> inputs;
+
+ private:
+  template <class Source, int kOperand, class Input>
+  static OW_FN auto Read(Source& source, [[maybe_unused]] const Input& input) {
+    if constexpr (Input::kRole < 0) {
+      return As<NumberType<decltype(input.number)>, typename Source::Backend>(input.number);
+    } else {
+      return source.template Read<typename Input::Stored, Input::kRole, kOperand>();
+    }
+  }
+};
+
+template <class R>
+R OnlyResult(const Results<R>*);
+
+// The type of the values that a reduction folds.
+template <class Step, class R = decltype(OnlyResult(
+                          static_cast<typename Step::template Probed<OW_MAP>::type*>(nullptr)))>
+using Summand = Common<OW_INT64, R, Value<bool, Probe<typename Step::Real>>>;
+
+}  // namespace detail
+
+// Several outputs, for a functor that returns `ow::results`.
+template <class... Tensors>
+detail::Outs<Tensors...> outs(const Tensors&... tensors) {
+  return {{tensors...}};
+}
+
+// Inputs that give each element its place: along one axis, or in the flattened shape.
+inline detail::Index index(int64_t axis) { return {axis, false}; }
+inline detail::Index flat_index() { return {0, true}; }
+
+// For `ow::rows`: a tensor that has one value for each row.
+template <class T>
+detail::PerRow<T> per_row(const View<T>& tensor) {
+  return {tensor};
+}
+
+}  // namespace ow
+
+#endif  // OPWRIGHT_PORTABLE_PLAN_H_

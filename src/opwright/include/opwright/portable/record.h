@@ -1,0 +1,121 @@
+// The back end of the `portable` target. It runs a functor on values that only note what is done to
+// them, and hands that program to the runtime.
+#ifndef OPWRIGHT_PORTABLE_RECORD_H_
+#define OPWRIGHT_PORTABLE_RECORD_H_
+
+#include <opwright/portable/plan.h>
+
+namespace ow::detail {
+
+// record.cc defines it.
+class Recording {
+ public:
+  Recording();
+  ~Recording();
+
+  // Adds to this thread's recording, unless the same instruction is there. Returns its number.
+  static int Emit(int code, int type, int a = 0, int b = 0, int c = 0);
+  static int EmitConstant(int type, OwConstant constant);
+
+  void Submit(Context& ctx, OwProgram& program) const;
+
+ private:
+  static constexpr int kMostInstructions = 2048, kMostConstants = 512;
+  OwInstruction instructions_[kMostInstructions];
+  OwConstant constants_[kMostConstants];
+  int instruction_count_ = 0, constant_count_ = 0;
+};
+
+template <class R, bool kRows>
+struct Recorder {
+  using Real = R;
+  using Backend = Recorder;
+  template <class>
+  using Raw = int;
+
+  template <class T>
+  static int Constant(T number) {
+    OwConstant constant;
+    std::is_floating_point_v<T> ? void(constant.real = double(number))
+                                : void(constant.integer = int64_t(number));
+    return Recording::EmitConstant(kTypeOf<T>, constant);
+  }
+  template <class To, class>
+  static int Cast(int a) {
+    return Recording::Emit(OW_CAST, kTypeOf<To>, a);
+  }
+  template <int kCode, class T, class... Operands>
+  static int Apply(Operands... operands) {
+    constexpr bool kCompares = kCode >= OW_EQUAL && kCode <= OW_LESS_EQUAL;
+    return Recording::Emit(kCode,
+                           kCompares            ? OW_BOOL
+                           : kCode == OW_RANDOM ? OW_INT32
+                                                : kTypeOf<T>,
+                           operands...);
+  }
+
+  template <class T>
+  struct Leaf : RowOf<Leaf<T>, T, Recorder> {
+    OW_DETAIL_BOUND_ONCE
+    Value<T, Recorder> At(int) const { return {{}, number}; }
+    int number;
+  };
+
+  template <class T, int kRole, int kOperand>
+  auto Read() {
+    const int number = Recording::Emit(OW_LOAD, kTypeOf<Loaded<T>>, kOperand);
+    if constexpr (kRows && kRole != OW_ROLE_PER_ROW) {
+      return Leaf<Loaded<T>>{{{}, this}, number};
+    } else {
+      return Value<Loaded<T>, Recorder>{{}, number};
+    }
+  }
+  template <class, int kOperand, class V>
+  void Write(const V& value) const {
+    Recording::Emit(OW_STORE, kTypeOf<typename V::Element>, kOperand, value.At(0).raw);
+  }
+  template <class A>
+  Leaf<typename A::Element> Keep(const A& row) {
+    return {{{}, this}, row.At(0).raw};
+  }
+  template <int kCode, class A>
+  Value<typename A::Element, Recorder> Reduce(const A& row) {
+    return {{}, Recording::Emit(kCode, kTypeOf<typename A::Element>, row.At(0).raw)};
+  }
+
+  int64_t length;
+};
+
+template <int kKind, class Step>
+void Launch(Context& ctx, OwProgram& program, const Step& step) {
+  using B = Recorder<typename Step::Real, kKind == OW_ROWS>;
+  Recording recording;
+  B recorder{program.shape[program.ndim - 1]};
+  if constexpr (kKind == OW_MAP || kKind == OW_ROWS) {
+    Step::Write(recorder, step.Call(recorder));
+  } else {
+    recorder.template Write<void, 0>(As<Summand<Step>, B>(Get<0>(step.Call(recorder))));
+  }
+  recording.Submit(ctx, program);
+}
+
+template <class, class>
+void Gather(Context& ctx, OwProgram& program) {
+  Recording().Submit(ctx, program);
+}
+template <class, class, class>
+void ScatterAdd(Context& ctx, OwProgram& program) {
+  Recording().Submit(ctx, program);
+}
+template <class, class>
+void Cumsum(Context& ctx, OwProgram& program) {
+  Recording().Submit(ctx, program);
+}
+template <class, class>
+void TopK(Context& ctx, OwProgram& program) {
+  Recording().Submit(ctx, program);
+}
+
+}  // namespace ow::detail
+
+#endif  // OPWRIGHT_PORTABLE_RECORD_H_

@@ -1,0 +1,145 @@
+// ow::rows on a GPU. A group of threads shares each row.
+#ifndef OPWRIGHT_PORTABLE_SIMT_ROWS_H_
+#define OPWRIGHT_PORTABLE_SIMT_ROWS_H_
+
+#include <opwright/portable/simt/place.h>
+
+namespace ow::detail {
+
+inline constexpr int kHeld = 4;  // the pieces of a row that a thread keeps in registers
+inline constexpr int kMostForRow = 512;
+
+// One thread's share of a row. If it fits, each operand is read once and stays in registers.
+template <class Step, int kLanes, bool kFits>
+struct SimtRow {
+  using Place = SimtPlace<Step, kLanes>;
+  using Backend = typename Place::Backend;
+
+  template <class Fn>
+  OW_FN void ForEachPiece(Fn fn) const {
+    if constexpr (kFits) {
+      OW_UNROLL
+      for (int piece = 0; piece < kHeld; ++piece) {
+        const int column = (piece * threads + thread) * kLanes;
+        if (column < int(readable)) fn(Place{start, column, piece});
+      }
+    } else {
+      OW_DETAIL_NO_UNROLL
+      for (int64_t column = thread * kLanes; column < readable; column += threads * kLanes)
+        fn(Place{start, column});
+    }
+  }
+
+  template <class T>
+  struct Held : RowOf<Held<T>, Loaded<T>, SimtRow> {
+    OW_DETAIL_BOUND_ONCE
+    OW_FN Value<Loaded<T>, Backend> At(const Place& at) const {
+      return {{}, Backend::template Cast<Loaded<T>, T>(pieces[at.piece])};
+    }
+    Lanes<T, kLanes> pieces[kHeld];
+  };
+
+  template <class T, int kRole>
+  struct Streamed : RowOf<Streamed<T, kRole>, Loaded<T>, SimtRow> {
+    OW_DETAIL_BOUND_ONCE
+    OW_FN auto At(const Place& at) const { return at.template Load<T, kRole>(operand); }
+    int operand;
+  };
+
+  template <class T, int kRole, int kOperand>
+  OW_FN auto Read() {
+    if constexpr (kRole == OW_ROLE_PER_ROW) {
+      return As<Loaded<T>, Backend>(Loaded<T>(*start.template Address<const T>(kOperand, 0)));
+    } else if constexpr (kFits && kRole == OW_ROLE_TENSOR) {
+      Held<T> held{{{}, this}, {}};
+      ForEachPiece([&](const Place& at) {
+        held.pieces[at.piece] = start.template Load<T, kLanes, kRole>(kOperand, at.column);
+      });
+      return held;
+    } else {
+      return Streamed<T, kRole>{{{}, this}, kOperand};
+    }
+  }
+
+  template <class T, int kOperand, class V>
+  OW_FN void Write([[maybe_unused]] const V& value) const {
+    if constexpr (!kIsRow<V>) {
+      if (thread == 0 && real) *start.template Address<T>(kOperand, 0) = T(value.raw.lane[0]);
+    }
+  }
+
+  template <class A>
+  OW_FN auto Keep(const A& row) {
+    if constexpr (kFits) {
+      Held<typename A::Element> held{{{}, this}, {}};
+      ForEachPiece([&](const Place& at) { held.pieces[at.piece] = row.At(at).raw; });
+      return held;
+    } else {
+      return row;
+    }
+  }
+
+  template <int kCode, class A>
+  OW_FN auto Reduce(const A& row) {
+    using T = typename A::Element;
+    constexpr int kFold = kFoldOfRow<kCode>;
+    // A long row has many pieces for each thread, and their sum must not lose the small ones.
+    using Total = std::conditional_t<kFits || kFold != OW_ADD, T, Wide<T>>;
+    Total total = Neutral<kFold, T>();
+    ForEachPiece([&](const Place& at) {
+      const auto all = row.At(at).raw;
+      T part = all.lane[0];
+      OW_UNROLL
+      for (int i = 1; i < kLanes; ++i) part = Scalar<kFold>(part, all.lane[i]);
+      total = Scalar<kFold, Total>(total, part);
+    });
+    return As<T, Backend>(FoldGroup<kFold>(T(total), threads));
+  }
+
+  const RowStart<Step::kOperands>& start;
+  int64_t length, readable;  // the second is 0 in a group that only takes part in barriers
+  int thread, threads;
+  bool real;
+};
+
+template <class Step, int kLanes, bool kFits>
+__global__ void __launch_bounds__(kMostForRow)
+    RowsKernel(OW_DETAIL_PARAMETER Space<Step::kOperands> space, Step step, int threads) {
+  using Row = SimtRow<Step, kLanes, kFits>;
+  const int groups = int(blockDim.x) / threads;
+  OW_DETAIL_NO_UNROLL
+  for (int64_t first = int64_t(blockIdx.x) * groups; first < space.rows;
+       first += int64_t(gridDim.x) * groups) {
+    const int64_t number = first + int(threadIdx.x) / threads;
+    const bool real = number < space.rows;
+    const RowStart<Step::kOperands> start(space, real ? number : first);
+    Row row{start,   space.length, real ? space.length : 0, int(threadIdx.x) & (threads - 1),
+            threads, real};
+    const auto results = step.Call(row);
+    row.ForEachPiece([&](typename Row::Place at) {
+      at.per_row = Step::template kPerRowOutputs<OW_ROWS>;
+      Step::Write(at, Step::At(results, at));
+    });
+    Step::Write(row, results);
+  }
+}
+
+template <class Step>
+void LaunchRows(Context& ctx, const OwProgram& program, const Step& step) {
+  constexpr int kLanes = kPackedLanes<Step>;
+  const Space<Step::kOperands> space(program);
+  const bool packed = space.length % kLanes == 0 && IsPacked(program, kLanes);
+  const int64_t pieces = space.length / (packed ? kLanes : 1);
+  // Few rows get more threads each. Many short ones share a block, and need no barrier.
+  const int64_t wanted = space.rows < 256 || pieces <= kWarp ? pieces : CeilDivide(pieces, kHeld);
+  const int threads = PowerOfTwo(wanted, kMostForRow), block = threads < 128 ? 128 : threads;
+  const auto kernel = !packed                     ? RowsKernel<Step, 1, false>
+                      : pieces <= kHeld * threads ? RowsKernel<Step, kLanes, true>
+                                                  : RowsKernel<Step, kLanes, false>;
+  OW_DETAIL_LAUNCH(kernel, Blocks(CeilDivide(space.rows, block / threads)), block, ctx.stream(),
+                   space, step, threads);
+}
+
+}  // namespace ow::detail
+
+#endif  // OPWRIGHT_PORTABLE_SIMT_ROWS_H_

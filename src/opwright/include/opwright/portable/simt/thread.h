@@ -1,0 +1,215 @@
+// What one GPU thread has: a few lanes of each value, vector loads, and its group's reductions.
+// CUDA and HIP share all of it. With OW_SIMT, an executor on the host defines the same names.
+#ifndef OPWRIGHT_PORTABLE_SIMT_THREAD_H_
+#define OPWRIGHT_PORTABLE_SIMT_THREAD_H_
+
+#if defined(__HIP__)
+#include <hip/hip_runtime.h>
+#endif
+
+#include <opwright/portable/plan.h>
+#include <opwright/portable/scalar.h>
+
+#ifndef OW_SIMT
+#define OW_DETAIL_LAUNCH(kernel, blocks, threads, stream, ...) \
+  kernel<<<blocks, threads, 0, stream>>>(__VA_ARGS__)
+#endif
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+#define OW_DETAIL_PARAMETER const __grid_constant__  // or indexing it would copy it to local memory
+#else
+#define OW_DETAIL_PARAMETER const
+#endif
+
+// Unrolling the loops around a functor would only multiply its code.
+#if OW_DEVICE_CODE
+#define OW_DETAIL_NO_UNROLL _Pragma("unroll 1")
+#else
+#define OW_DETAIL_NO_UNROLL
+#endif
+
+namespace ow::detail {
+
+inline constexpr int kWarp = 32;  // half of an AMD wavefront, within which shuffles work alike
+inline constexpr int kBlock = 256;
+
+template <class T, int kLanes>
+struct alignas(sizeof(T) * kLanes < 16 ? sizeof(T) * kLanes : 16) Lanes {
+  T lane[kLanes];
+};
+
+template <class R, int kItsLanes>
+struct Simt {
+  using Real = R;
+  static constexpr int kLanes = kItsLanes;
+  template <class T>
+  using Raw = Lanes<T, kLanes>;
+
+  template <class T>
+  static OW_FN Raw<T> Constant(T number) {
+    Raw<T> all;
+    OW_UNROLL
+    for (int i = 0; i < kLanes; ++i) all.lane[i] = number;
+    return all;
+  }
+
+  // It converts between a dtype and its values too.
+  template <class To, class From>
+  static OW_FN Raw<To> Cast(const Raw<From>& a) {
+    Raw<To> all;
+    OW_UNROLL
+    for (int i = 0; i < kLanes; ++i) all.lane[i] = To(a.lane[i]);
+    return all;
+  }
+
+  template <int kCode, class T>
+  static OW_FN Raw<T> Apply(const Raw<bool>& condition, const Raw<T>& a, const Raw<T>& b) {
+    Raw<T> all;
+    OW_UNROLL
+    for (int i = 0; i < kLanes; ++i) all.lane[i] = condition.lane[i] ? a.lane[i] : b.lane[i];
+    return all;
+  }
+
+  template <int kCode, class T, class... Rest, std::enable_if_t<kCode != OW_WHERE, int> = 0>
+  static OW_FN auto Apply(const Raw<T>& a, const Rest&... b) {
+    Raw<decltype(Scalar<kCode, T>(a.lane[0], b.lane[0]...))> all;
+    OW_UNROLL
+    for (int i = 0; i < kLanes; ++i) all.lane[i] = Scalar<kCode, T>(a.lane[i], b.lane[i]...);
+    return all;
+  }
+};
+
+// The shape and operands of a program, small enough to be a kernel's parameter.
+template <int kOperands>
+struct Space {
+  __attribute__((noinline)) explicit Space(const OwProgram& p)
+      : ndim(p.ndim), rows(1), length(p.shape[p.ndim - 1]), extent(p.extent), step(p.step) {
+    for (int axis = 0; axis < ndim - 1; ++axis) rows *= shape[axis] = p.shape[axis];
+    for (int i = 0; i < kOperands; ++i) {
+      data[i] = p.operands[i].data, steps[i] = p.operands[i].strides[ndim - 1];
+      for (int axis = 0; axis < ndim - 1; ++axis) strides[axis][i] = p.operands[i].strides[axis];
+    }
+  }
+
+  int ndim;
+  int64_t rows, length, extent, step;
+  void* data[kOperands];
+  int64_t steps[kOperands];  // along a row
+  int64_t shape[OW_MAX_RANK - 1], strides[OW_MAX_RANK - 1][kOperands];
+};
+
+// A 64-bit division costs a GPU several times a 32-bit one, so it is used only where it is needed.
+OW_FN int64_t Quotient(int64_t a, int64_t b) {
+  return (a | b) >> 32 ? a / b : int64_t(uint32_t(a) / uint32_t(b));
+}
+
+// Where one row of each operand starts.
+template <int kOperands>
+struct RowStart {
+  OW_FN RowStart(const Space<kOperands>& of, int64_t row) : space(of) {
+    OW_UNROLL
+    for (int i = 0; i < kOperands; ++i) offsets[i] = 0;
+    OW_DETAIL_NO_UNROLL
+    for (int axis = space.ndim - 2; axis >= 0; --axis) {
+      const int64_t outer = axis && row ? Quotient(row, space.shape[axis]) : 0;
+      OW_UNROLL
+      for (int i = 0; i < kOperands; ++i)
+        offsets[i] += (row - outer * space.shape[axis]) * space.strides[axis][i];
+      row = outer;
+    }
+  }
+
+  template <class T>
+  OW_FN T* Address(int operand, int64_t column) const {
+    return static_cast<T*>(space.data[operand]) + offsets[operand] + column * space.steps[operand];
+  }
+
+  // Several lanes are one instruction, and are used only where `IsPacked` holds.
+  template <class T, int kLanes, int kRole>
+  OW_FN Lanes<T, kLanes> Load(int operand, int64_t column) const {
+    const int64_t step = space.steps[operand];
+    Lanes<T, kLanes> all;
+    if constexpr (kRole == OW_ROLE_INDEX) {
+      OW_UNROLL
+      for (int i = 0; i < kLanes; ++i) all.lane[i] = offsets[operand] + (column + i) * step;
+    } else {
+      const T* const from = Address<T>(operand, column);
+      if (kLanes == 1 || step) return *reinterpret_cast<const Lanes<T, kLanes>*>(from);
+      const T only = *from;
+      OW_UNROLL
+      for (int i = 0; i < kLanes; ++i) all.lane[i] = only;
+    }
+    return all;
+  }
+
+  template <class T, int kLanes>
+  OW_FN void Store(int operand, int64_t column, const Lanes<T, kLanes>& all) const {
+    *reinterpret_cast<Lanes<T, kLanes>*>(Address<T>(operand, column)) = all;
+  }
+
+  const Space<kOperands>& space;
+  int64_t offsets[kOperands];
+};
+
+// Whether each row of the operands from `first` on is one value, or is contiguous and aligned for
+// loads of that many lanes.
+inline bool IsPacked(const OwProgram& p, int lanes, int first = 0) {
+  for (int i = first; i < p.operand_count; ++i) {
+    const OwOperand& operand = p.operands[i];
+    const int64_t step = operand.strides[p.ndim - 1], size = operand.dtype.bits / 8;
+    if (operand.role != OW_ROLE_TENSOR || step == 0) continue;
+    int64_t places = reinterpret_cast<intptr_t>(operand.data);
+    for (int axis = 0; axis < p.ndim - 1; ++axis) places |= operand.strides[axis] * size;
+    if (step != 1 || places % (size * lanes < 16 ? size * lanes : 16)) return false;
+  }
+  return true;
+}
+
+// Folds the values of each `threads` neighbours, a power of two. Every thread of the block must
+// call this, and each gets its own group's result.
+template <int kFold, class T>
+OW_FN T FoldGroup(T value, [[maybe_unused]] int threads) {
+#if OW_DEVICE_CODE || defined(OW_SIMT)
+  OW_DETAIL_NO_UNROLL
+  for (int distance = (threads < kWarp ? threads : kWarp) / 2; distance > 0; distance /= 2) {
+#ifdef __HIP__
+    value = Scalar<kFold>(value, __shfl_xor(value, distance));
+#else
+    value = Scalar<kFold>(value, __shfl_xor_sync(0xffffffff, value, distance));
+#endif
+  }
+  if (threads <= kWarp) return value;
+  __shared__ T of_warp[1024 / kWarp];
+  const int warp = int(threadIdx.x) / kWarp, warps = threads / kWarp, first = warp & -warps;
+  if (threadIdx.x % kWarp == 0) of_warp[warp] = value;
+  __syncthreads();
+  value = of_warp[first];
+  OW_DETAIL_NO_UNROLL
+  for (int i = 1; i < warps; ++i) value = Scalar<kFold>(value, of_warp[first + i]);
+  __syncthreads();  // the next call writes there again
+#endif
+  return value;
+}
+
+inline int64_t CeilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// The least power of two that reaches `wanted`, up to `most`.
+inline int PowerOfTwo(int64_t wanted, int most) {
+  int power = 1;
+  while (power < wanted && power < most) power *= 2;
+  return power;
+}
+
+// Kernels stride over the grid to reach the work beyond this many blocks.
+inline unsigned Blocks(int64_t wanted) {
+#ifdef OW_SIMT
+  constexpr int64_t kMost = 3;
+#else
+  constexpr int64_t kMost = 1 << 20;
+#endif
+  return unsigned(wanted < kMost ? wanted : kMost);
+}
+
+}  // namespace ow::detail
+
+#endif  // OPWRIGHT_PORTABLE_SIMT_THREAD_H_

@@ -1,0 +1,77 @@
+"""A recorded program, read from the memory that opwright/program.h describes."""
+
+from __future__ import annotations
+
+import ctypes
+
+MAX_RANK, MAX_OPERANDS, VERSION = 12, 16, 1
+
+KINDS = (
+    "map",
+    "rows",
+    "sum_to",
+    "max_to",
+    "min_to",
+    "gather",
+    "scatter_add",
+    "cumsum",
+    "largest",
+    "smallest",
+)
+TYPES = ("bool", "int32", "int64", "float32", "float64")
+CODES = (
+    *("load", "constant", "store", "cast", "where"),
+    *("add", "subtract", "multiply", "divide", "minimum", "maximum", "pow"),
+    *("floor_divide", "modulo", "and", "or", "xor", "shift_left", "shift_right"),
+    *("equal", "less", "less_equal", "random"),
+    *("not", "negate", "abs", "floor", "ceil", "round", "sqrt", "rsqrt"),
+    *("exp", "log", "tanh", "erf", "sin", "cos", "expm1", "log1p"),
+    *("row_sum", "row_max", "row_min"),
+)
+TENSOR, PER_ROW, INDEX = range(3)  # an operand's role
+
+_FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
+_WHOLE_NAMES = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
+
+
+class Operand(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("role", ctypes.c_int32),
+        ("strides", ctypes.c_int64 * MAX_RANK),
+    )
+
+    @property
+    def dtype(self) -> str:
+        return _WHOLE_NAMES.get(self.code) or f"{_FAMILIES[self.code]}{self.bits}"
+
+
+class Instruction(ctypes.Structure):
+    _fields_ = (
+        ("code", ctypes.c_uint8),
+        ("type", ctypes.c_uint8),
+        *((name, ctypes.c_uint16) for name in "abc"),
+    )
+
+
+class Constant(ctypes.Union):
+    _fields_ = (("integer", ctypes.c_int64), ("real", ctypes.c_double))
+
+
+class Program(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int32) for name in ("version", "size", "kind", "ndim")),
+        ("shape", ctypes.c_int64 * MAX_RANK),
+        ("operand_count", ctypes.c_int32),
+        ("output_count", ctypes.c_int32),
+        ("operands", Operand * MAX_OPERANDS),
+        ("extent", ctypes.c_int64),
+        ("step", ctypes.c_int64),
+        ("instructions", ctypes.POINTER(Instruction)),
+        ("constants", ctypes.POINTER(Constant)),
+        ("instruction_count", ctypes.c_int32),
+        ("constant_count", ctypes.c_int32),
+    )

@@ -1,0 +1,333 @@
+"""Holds every back end of opwright/portable.h to NumPy."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+from back_ends import BACK_ENDS
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+from numpy.testing import assert_allclose, assert_array_equal
+from support import python
+
+from opwright import KernelError, random
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+seeded = settings(
+    max_examples=60,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+BF16 = np.dtype(ml_dtypes.bfloat16)
+TOLERANCES = {"float64": 1e-12, "float32": 3e-6, "float16": 1e-3, "bfloat16": 8e-3}
+# Around each width of vector, warp, block, tile and set of registers.
+LENGTHS = st.sampled_from(
+    [0, 1, 2, 3, 7, 8, 15, 16, 17, 32, 33, 64, 129, 256, 1000, 1024, 2056, 4099, 8200, 16392]
+)
+
+
+@pytest.fixture(params=BACK_ENDS)
+def ops(request, back_ends):
+    return back_ends.get(request.param)
+
+
+@st.composite
+def shapes(draw, least=0):
+    shape = list(draw(hnp.array_shapes(min_dims=least, max_dims=4, min_side=0, max_side=4)))
+    if shape and draw(st.booleans()):
+        shape[-1], shape[:-3] = draw(LENGTHS), []
+    if len(shape) > 1 and shape[-1] < 100 and draw(st.booleans()):
+        shape[0] = draw(st.sampled_from([33, 300]))
+    return tuple(shape)
+
+
+@st.composite
+def arrays(draw, shape, dtype, layouts=("packed", "shifted", "gaps", "reversed", "transposed")):
+    rng, layout = np.random.default_rng(draw(st.integers(0, 9))), draw(st.sampled_from(layouts))
+    values = np.asarray(rng.normal(0, 3, shape)).astype(dtype)
+    if layout == "transposed":
+        return np.array(values, order="F")
+    step = {"gaps": 2, "reversed": -1}.get(layout, 1)
+    room = np.zeros(values.size * abs(step) + 64, dtype)
+    start = -room.ctypes.data % 64 // room.itemsize % 32 + (layout == "shifted")
+    view = room[start : start + values.size * abs(step)][::step].reshape(shape)
+    view[...] = values
+    return view
+
+
+def wide(array):
+    return np.asarray(array).astype(np.float64)
+
+
+def assert_close(got, want, scale=1):
+    assert got.shape == np.shape(want)
+    if got.dtype.kind in "iub":
+        assert_array_equal(got, want)
+    else:
+        share = TOLERANCES[got.dtype.name]
+        assert_allclose(wide(got), wide(np.asarray(want).astype(got.dtype)), share, share * scale)
+
+
+@seeded
+@given(st.data(), shapes(), st.sampled_from([("f4", BF16), ("f2", "i1"), ("f8", "f4")]))
+def test_map_broadcasts_strides_and_mixes_dtypes(ops, data, shape, dtypes):
+    def part():
+        dropped = data.draw(st.integers(0, len(shape))) * data.draw(st.booleans())
+        return [size if data.draw(st.integers(0, 3)) < 3 else 1 for size in shape[dropped:]]
+
+    a, b = (data.draw(arrays(part(), dtype)) for dtype in dtypes)
+    out, less = ops.mixed(a, b, 1.5)
+    a, b = wide(a), wide(b)
+    assert_close(out, np.where((a > 0) & (b != 3), a * 1.5 + b, np.maximum(a, b) - 0.25))
+    assert_close(less, a < b)
+
+
+def test_a_large_map_with_an_odd_length(ops):
+    a = np.arange(70_003, dtype="f4")
+    assert_array_equal(ops.mixed(a, np.array(1, BF16), 2.0)[0][1:], a[1:] * 2 + 1)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e5m2", "uint8", "bool"])
+def test_every_narrow_value_is_loaded_exactly(ops, dtype):
+    size = np.dtype(dtype).itemsize
+    x = np.arange(2 if dtype == "bool" else 256**size, dtype=f"u{size}").view(dtype)
+    assert_array_equal(ops.convert(x, "float32"), x.astype("f4"))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e4m3fn", "bool"])
+def test_stores_round_to_the_nearest_even(ops, dtype):
+    tops = np.arange(1 << 16, dtype="u4")[::7, None] << 16
+    x = (tops | np.array([0, 1, 0x1000, 0x3000, 0x7FFF, 0x8000, 0x8001], "u4")).view("f4")
+    assert_array_equal(wide(ops.convert(x, dtype)), wide(x.astype(dtype)))
+
+
+def test_other_conversions(ops):
+    assert ops.convert(np.array([-2.9, 2.9, 30000], "f4"), "int16").tolist() == [-2, 2, 30000]
+    assert ops.convert(np.array([2**32 - 1], "u4"), "float32").tolist() == [2**32]
+    assert ops.convert(np.array([0.1], "f2"), "float64").tolist() == [float(np.float16(0.1))]
+
+
+# The rows of `maths`, each with the most ulps that docs/portable.md allows it.
+MATHS = {
+    "exp": (np.exp, 2),
+    "log": (np.log, 2),
+    "tanh": (np.tanh, 7),
+    "erf": (np.vectorize(math.erf), 7),
+    "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 4),
+    "sin": (np.sin, 2),
+    "cos": (np.cos, 2),
+    "expm1": (np.expm1, 2),
+    "log1p": (np.log1p, 2),
+    "pow": (lambda x: np.where(np.isinf(x), np.inf, x**1.5), 4),
+    "sqrt": (np.sqrt, 0.5),
+    "rsqrt": (lambda x: 1 / np.sqrt(x), 2),
+    "floor": (np.floor, 0),
+    "ceil": (np.ceil, 0),
+    "round": (np.rint, 0),
+    "abs": (lambda x: -np.abs(x), 0),
+    "clamp": (lambda x: np.clip(x, -1, 2) + np.isinf(x), 0),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_maths_functions_within_their_ulps(ops, dtype):
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    special = [0, np.inf, np.nan, limits.smallest_subnormal, limits.tiny, limits.max, 0.5, 1, 2.5]
+    anything = rng.integers(0, 256, 8000 * limits.bits // 8, "u1").view(dtype)
+    x = np.concatenate([special, anything, rng.uniform(0, 110, 4000), rng.uniform(0, 5, 8000)])
+    x = np.concatenate([x, -x]).astype(dtype)
+    for (name, (function, most)), got in zip(MATHS.items(), ops.maths(x), strict=True):
+        want = function(wide(x))
+        rounded = want.astype(dtype)
+        finite = np.isfinite(rounded)
+        assert_array_equal(got[~finite], rounded[~finite], name)
+        if name == "sigmoid":  # its denominator overflows
+            finite &= rounded > limits.tiny
+        ulps = np.abs(got - want)[finite] / np.spacing(
+            np.minimum(np.abs(rounded[finite]), limits.max / 2)
+        )
+        assert ulps.max() <= most, (name, x[finite][ulps.argmax()])
+        if name != "clamp":
+            assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]), name)
+
+
+@seeded
+@given(st.data(), st.sampled_from(["int32", "int64"]), st.integers(0, 40))
+def test_integers_wrap_and_never_trap(ops, data, dtype, n):
+    a, b = (data.draw(hnp.arrays(dtype, n)) for _ in "ab")
+    by = b & (8 * a.itemsize - 1)
+    want = [a + b, a - b, a * b, a // b, a % b, (a & b) ^ (~a | 5), a << by, a >> by, abs(a)]
+    want += [np.minimum(a, -b), 0 + (a >= b) + (a != b), a & 7]
+    assert_array_equal(ops.integers(a, b), want)
+
+
+@seeded
+@given(st.data(), shapes(1), st.integers(-(2**63), 2**63 - 1))
+def test_indices_and_random_numbers(ops, data, shape, seed):
+    axis = data.draw(st.integers(-len(shape), len(shape) - 1))
+    along, bits, normal = ops.places(list(shape), axis, np.array(seed))
+    flat = np.arange(math.prod(shape)).reshape(shape)
+    assert_close(along, np.indices(shape)[axis])
+    assert_close(bits, random.random_bits(seed, flat))
+    assert_close(normal, random.normal(seed, flat), 3)
+
+
+def test_the_generator_is_threefry():
+    """These are the known answers of the Random123 library."""
+    key, counter = 0x03707344_13198A2E, 0x85A308D3_243F6A88 - 2**64
+    got = random.random_bits([0, -1, key], [0, -1, counter]).view("u4")
+    assert got.tolist() == [0x6B200159, 0x1CB996FC, 0xC4923A9C]
+    normal = random.normal(7, np.arange(200_000))
+    assert_allclose([normal.mean(), normal.std(), (normal**4).mean() / 3], [0, 1, 1], atol=0.02)
+
+
+def check_statistics(ops, x, weight, shift):
+    softmax, mean, least, positives = ops.statistics(x, weight, shift)
+    x, count = wide(x), x.shape[-1]
+    raised = np.exp(x - x.max(-1, keepdims=True, initial=-np.inf))
+    assert_close(softmax, raised / raised.sum(-1, keepdims=True) * wide(weight), 1e-2)
+    assert_close(mean, (x + wide(shift)[..., None]).sum(-1) / count, 3)
+    assert_close(least, x.min(-1, keepdims=True, initial=np.inf))
+    assert_close(positives, ((x > 0) * np.arange(count)).sum(-1))
+
+
+@seeded
+@given(st.data(), shapes(1), st.sampled_from(["f4", BF16, "f8"]))
+def test_rows(ops, data, shape, dtype):
+    x = data.draw(arrays(shape, dtype))
+    weight, shift = (data.draw(arrays(s, dtype, ["packed"])) for s in (shape[-1:], shape[:-1]))
+    if x.size and data.draw(st.integers(0, 3)) == 3:
+        at = np.unravel_index(data.draw(st.integers(0, x.size - 1)), shape)
+        x[at] = data.draw(st.sampled_from([np.nan, np.inf, -np.inf]))
+    check_statistics(ops, x, weight, shift)
+
+
+@pytest.mark.parametrize("shape", [(260, 8), (260, 132), (260, 1024), (3, 8192), (2, 8196)])
+def test_rows_in_each_shape_of_launch(ops, shape):
+    x = np.random.default_rng(0).normal(size=shape).astype("f4")
+    check_statistics(ops, x, x[0].copy(), x[:, 0].copy())
+
+
+@seeded
+@given(st.data(), st.integers(0, 5), LENGTHS)
+def test_outputs_may_be_the_inputs(ops, data, rows, length):
+    a, b = (data.draw(arrays((rows, length), "f4")) for _ in "ab")
+    want = b - a.max(-1, keepdims=True, initial=-np.inf), a.copy()
+    ops.swap(a, b)
+    assert_array_equal((a, b), want)
+
+
+@seeded
+@given(st.data(), shapes(), st.sampled_from(["float32", "int32", "float16"]))
+def test_reductions_over_any_axes(ops, data, shape, dtype):
+    x, axes = data.draw(arrays(shape, dtype)), data.draw(hnp.valid_tuple_axes(len(shape)))
+    total, most, least = ops.reduce(x, list(axes))
+    assert_close(total, wide(x).sum(axes), 10)
+    if dtype != "int32" or all(shape):
+        assert_close(most, wide(x).max(axes, initial=-np.inf))
+        assert_close(least, wide(x).min(axes, keepdims=True, initial=np.inf))
+
+
+def test_long_sums_stay_accurate(ops):
+    x = np.full(1 << 20, 0.1, "f4")
+    assert_allclose(ops.reduce(x, [0])[0], x.size * float(x[0]), 2e-7)
+    assert_allclose(ops.reduce(x.reshape(-1, 4), [0])[0], x.size / 4 * float(x[0]), 2e-7)
+    assert_allclose(ops.statistics(x, x, np.zeros((), "f4"))[1], x[0], 2e-6)
+    assert_allclose(ops.cumsum(x[:50_000], 0)[-1], 50_000 * float(x[0]), 2e-7)
+
+
+@st.composite
+def indexings(draw):
+    """A tensor, an axis, and indices along it that may broadcast."""
+    dtype, index = draw(st.sampled_from([("f4", "i8"), (BF16, "i4"), ("i8", "i4")]))
+    shape = list(draw(shapes(1)))
+    axis = draw(st.integers(-len(shape), len(shape) - 1))
+    shape[axis] += 1
+    sizes = [draw(st.sampled_from([size, 1])) for size in shape]
+    sizes[axis] = draw(st.integers(0, 5))
+    indices = np.random.default_rng(0).integers(0, shape[axis], sizes).astype(index)
+    return draw(arrays(shape, dtype)), indices, axis
+
+
+@seeded
+@given(indexings())
+def test_gather_and_scatter_add(ops, indexing):
+    x, indices, axis = indexing
+    taken = ops.take(x, indices, axis)
+    assert_array_equal(taken, np.take_along_axis(x, indices, axis))
+    out, want, places = x.copy(), wide(x), list(np.indices(taken.shape))
+    places[axis] = np.broadcast_to(indices, taken.shape)
+    np.add.at(want, tuple(places), wide(taken))
+    ops.put(out, taken, indices, axis)
+    assert_close(out, want)
+
+
+@pytest.mark.parametrize("bad", [-1, 3, 2**40])
+def test_an_index_out_of_range_is_an_error(ops, bad, request):
+    if "gpu" in request.node.name:
+        pytest.skip("on a GPU it ends the process's use of CUDA")
+    x, indices = np.ones(3, "f4"), np.array([0, bad])
+    for call in (lambda: ops.take(x, indices, 0), lambda: ops.put(x, x[:2].copy(), indices, 0)):
+        with pytest.raises(
+            KernelError, match=f"the index {bad} is out of range for an axis of size 3"
+        ):
+            call()
+
+
+@seeded
+@given(st.data(), shapes(1), st.sampled_from(["float32", "int32", "float16"]))
+def test_cumsum(ops, data, shape, dtype):
+    x, axis = data.draw(arrays(shape, dtype)), data.draw(st.integers(-1, len(shape) - 1))
+    if x.size // max(x.shape[axis], 1) < 2000:
+        assert_close(ops.cumsum(x, axis), wide(x).cumsum(axis))
+
+
+@seeded
+@given(st.data(), st.integers(0, 4), LENGTHS, st.sampled_from(["f4", "i4", "f2"]), st.booleans())
+def test_top_k_and_sort(ops, data, rows, length, dtype, largest):
+    x = data.draw(arrays((rows, length), dtype))
+    if dtype != "i4":
+        x[:, 1::5], x[:, 2::7], x[:, 3::9], x[:, 4::11] = np.nan, 0, -0.0, np.inf
+    k = min(length, data.draw(st.sampled_from([0, 1, 5, 33, length])))
+    keys = np.nan_to_num(wide(x), nan=2e9, posinf=1e9)
+    order = np.argsort(-keys if largest else keys, kind="stable")[:, :k]
+    values, indices = ops.top_k(x, k, largest)
+    assert_array_equal(indices, order)
+    assert_array_equal(values, np.take_along_axis(x, order, -1))
+
+
+@pytest.mark.parametrize(
+    ("which", "message"),
+    [
+        (
+            "broadcast",
+            r"ow::map: the tensors do not broadcast. The shapes are \[2, 3\] from \[3, 2\]",
+        ),
+        ("output", "an output must have the whole shape"),
+        ("narrow", "2 elements from 1 in steps of 2 do not fit an axis of size 3"),
+        ("reshape", "needs a contiguous tensor"),
+        ("axis", "axis 3 is out of range"),
+    ],
+)
+def test_shapes_that_do_not_fit_are_errors(ops, which, message):
+    x = np.arange(6, dtype="f4").reshape(2, 3)
+    with pytest.raises(KernelError, match=message):
+        ops.mistake(x, which)
+    assert ops.mistake(x, "none").tolist() == [[4, 5, 2], [3, 0, 1]]
+
+
+def test_no_result_depends_on_the_number_of_threads(back_ends):
+    code = """
+        import conformance as ops, hashlib, numpy as np
+        x = np.random.default_rng(0).normal(size=(301, 2051)).astype("f4")
+        results = [*ops.statistics(x, x[0], x[:, 0].copy()), ops.maths(x.ravel()), ops.cumsum(x, 0)]
+        results += [ops.reduce(x, axes)[0] for axes in ([0], [1], [0, 1])]
+        print(hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest())
+    """
+    assert (
+        len({python(code, back_ends.site, env={"OPWRIGHT_NUM_THREADS": n}) for n in (1, 2, 7)}) == 1
+    )
