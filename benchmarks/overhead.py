@@ -9,6 +9,7 @@ Every peer builds the op in benchmarks/peers/: out = alpha * x, called on one fl
 import argparse
 import importlib.util
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -58,6 +59,19 @@ def build_nanobind(folder):
     )
 
 
+def compile_portable(folder):
+    """The compiler alone, on the example's RMSNorm in four dtypes, for this machine's CPU."""
+    log = subprocess.check_output(
+        [sys.executable, "-m", "opwright", "build", "-v", "--targets", "native"],
+        cwd=folder,
+        text=True,
+    )
+    line = next(
+        line for line in log.splitlines() if "rms_norm.cc" in line and "OW_RECORD" not in line
+    )
+    return cpu_seconds(folder, *shlex.split(line.partition("] ")[2]))
+
+
 # The quick builds are repeated from cold, and the least is taken.
 BUILDS = {
     "opwright": (build_opwright, 5),
@@ -77,6 +91,13 @@ def measure_builds(work):
                 PEERS / name, work / name, ignore=shutil.ignore_patterns("build", "dist")
             )
             seconds[name] = min(build(work / name), seconds.get(name, float("inf")))
+    example, folder = PEERS.parent.parent / "examples/llm_ops", work / "portable"
+    for name in ("kernels/portable/rms_norm.cc", "kernels/rms_norm_row.h"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(example / name, folder / name)
+    shutil.copy(PEERS / "opwright/pyproject.toml", folder)
+    (folder / "ops.yaml").write_text((example / "ops.yaml").read_text().partition("  backward")[0])
+    portable = ("A portable file in four dtypes, CPU s", compile_portable(folder))
     peers = {
         "TVM-FFI's compile": "tvm_ffi",
         "torch's setup.py": "torch",
@@ -85,7 +106,7 @@ def measure_builds(work):
     return [
         ("Cold build, CPU s", seconds["opwright"], peer, seconds[name])
         for peer, name in peers.items()
-    ]
+    ] + [(*portable, "TVM-FFI's compile", seconds["tvm_ffi"])]
 
 
 def measure_imports(work):

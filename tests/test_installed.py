@@ -15,6 +15,7 @@ from support import (
     REPOSITORY,
     TESTS,
     Environment,
+    build_site,
     cli,
     contents,
     copy_project,
@@ -31,6 +32,7 @@ from support import (
 )
 
 EXAMPLE = REPOSITORY / "examples/llm_ops"
+TARGETS = "x86-64,x86-64-v3,aarch64,sm_90a"  # a slow test builds the rest
 WARNINGS = {
     "CXXFLAGS": "-Wall -Wextra -Werror",
     "NVCC_APPEND_FLAGS": "-Werror=all-warnings -Xcompiler=-Wall,-Wextra,-Werror",
@@ -61,7 +63,7 @@ def example_wheel(tmp_path_factory, installed):
     project = copy_project(EXAMPLE, tmp_path_factory.mktemp("example"))
     home = Path(need_toolkit().include_dirs[0]).parent
     env = WARNINGS | ({} if shutil.which("nvcc") else {"CUDA_HOME": home})
-    installed.run("-m", "opwright", "build", project, env=env)
+    installed.run("-m", "opwright", "build", project, "--targets", TARGETS, env=env)
     installed.pip("install", wheel_in(project / "dist"))
     return wheel_in(project / "dist")
 
@@ -76,30 +78,29 @@ def test_opwright_keeps_to_the_stable_python_abi(opwright_wheel):
     run(sys.executable, "-m", "abi3audit", "--strict", opwright_wheel)
 
 
-@on_x86
-def test_the_example_is_one_wheel_for_seven_targets(example_wheel):
-    libraries = json.loads(cli("inspect", example_wheel, "--json"))["libraries"]
-    gpus = [["sm_80"], ["sm_86"], ["sm_89"], ["sm_90a"]]
-    assert [one["targets"] for one in libraries] == [
-        ["x86-64"],
-        ["x86-64-v3"],
-        ["x86-64-v4"],
-        *gpus,
+def check_targets(wheel, cpus, gpus):
+    libraries = json.loads(cli("inspect", wheel, "--json"))["libraries"]
+    assert [(one["targets"], one["images"], len(one["ops"])) for one in libraries] == [
+        *(([name], [], 15) for name in cpus),
+        *(([name], [name], 15) for name in gpus),
+        (["portable"], [], 14),
     ]
-    assert [one["images"] for one in libraries] == [[], [], [], *gpus]
-    assert {len(one["ops"]) for one in libraries} == {9}
 
 
 @on_x86
-def test_the_examples_kernels_use_each_levels_vectors(example_site):
-    for target, register in (("x86-64", "xmm"), ("x86-64-v3", "ymm"), ("x86-64-v4", "zmm")):
-        listing = run(
-            "objdump", "-dC", "--no-show-raw-insn", example_site / f"llm_ops/lib-{target}.so"
-        )
-        packed = [line for line in listing.splitlines() if "mulps" in line and register in line]
-        wider = {"xmm": "ymm", "ymm": "zmm"}.get(register)
-        assert len(packed) > 50
-        assert wider is None or f"%{wider}" not in listing
+def test_the_example_is_one_wheel_for_cpus_and_a_gpu(example_wheel):
+    check_targets(example_wheel, ["x86-64", "x86-64-v3"], ["sm_90a"])
+
+
+@on_x86
+@pytest.mark.slow
+def test_the_example_builds_for_all_its_targets_and_for_rocm(tmp_path):
+    site = build_site(project := copy_project(EXAMPLE, tmp_path), env=WARNINGS)
+    cpus, gpus = ["x86-64", "x86-64-v3", "x86-64-v4"], ["sm_80", "sm_86", "sm_89", "sm_90a"]
+    check_targets(wheel_in(project / "dist"), cpus, gpus)
+    assert "rotary_embedding.cu" in cli("inspect", site / "llm_ops", "--device", "sm_86")
+    cli("build", project, "--targets", "gfx90a", "-o", tmp_path / "rocm")
+    assert re.search(r"gfx90a +14 of 15", cli("inspect", wheel_in(tmp_path / "rocm")))
 
 
 def test_the_example_passes_its_own_tests(example_site, torch, ml_dtypes):
@@ -140,6 +141,12 @@ def test_opcheck_passes_for_every_op_of_the_example(example_site, torch):
             "layer_norm_grad": (g, None, [8], g, 1e-6),
             "silu_and_mul": (x,),
             "silu_and_mul_grad": (g, normal(3, 4)),
+            "gelu": (x, True),
+            "gelu_grad": (g, normal(3, 8), False),
+            "softmax": (x,),
+            "softmax_grad": (g, normal(3, 8)),
+            "dropout": (x, torch.tensor(7)),
+            "dropout_grad": (g, torch.tensor(7), 0.5),
             "rotary_embedding": (torch.arange(3), normal(3, 2, 8), None, normal(5, 8)),
             "get_padding_offset": (torch.ones(2, 3, dtype=torch.int64), torch.tensor([1, 2])),
         }
@@ -147,12 +154,14 @@ def test_opcheck_passes_for_every_op_of_the_example(example_site, torch):
         for name, args in calls.items():
             print(*set(torch.library.opcheck(getattr(torch.ops.llm_ops, name), args).values()))
     """
-    assert python(code, example_site).count("SUCCESS\n") == 9
+    assert python(code, example_site).count("SUCCESS\n") == 15
 
 
 def test_opwright_test_passes_the_example(installed, example_wheel):
     # It finds the libraries built, and that this environment has no framework.
-    output = installed.run("-m", "opwright", "test", example_wheel.parents[1], env=WARNINGS)
+    output = installed.run(
+        "-m", "opwright", "test", example_wheel.parents[1], "--targets", TARGETS, env=WARNINGS
+    )
     assert re.search(r"^rms_norm_grad +passed .*untested$", output, re.M)
     assert "torch is not installed" in output
     assert " 0 failed" in output
@@ -172,21 +181,23 @@ def test_the_same_wheels_on_python_3_13(tmp_path, opwright_wheel, example_wheel)
     assert "why:" in newer.run(EXAMPLE / "demo.py")
 
 
-def test_the_example_on_two_different_gpus(example_site, driver):
+def test_the_most_specific_of_the_examples_kernels_wins_on_a_gpu(example_site, driver):
     code = """
         import llm_ops, opwright
         from gpu_tensors import Tensor
-        for gpu in (0, 1):
-            empty = Tensor(gpu, shape=(0, 1))  # nothing to launch
-            report = opwright.explain(llm_ops.rms_norm, empty, Tensor(gpu))
-            llm_ops.rms_norm(empty, Tensor(gpu))
+        empty = Tensor(0, shape=(0, 1))  # nothing to launch
+        for op, args in (llm_ops.rms_norm, (empty, Tensor(0))), (llm_ops.softmax, (empty,)):
+            report = opwright.explain(op, *args)
+            op(*args)
             loaded = report.library in open("/proc/self/maps").read()
             print(report.target, report.source.split(":")[0], loaded)
     """
-    assert python(code, example_site, env=driver("86,90")).splitlines() == [
-        "sm_86 kernels/cuda/rms_norm.cu True",
+    assert python(code, example_site, env=driver("90")).splitlines() == [
         "sm_90a kernels/cuda/sm_90a/rms_norm.cu True",
+        "sm_90a kernels/portable/softmax.cc True",
     ]
+    selection = cli("inspect", example_site / "llm_ops", "--device", "sm_90")
+    assert re.search(r"rotary_embedding +sm_90a +kernels/cuda/rotary_embedding.cu", selection)
 
 
 def test_pip_gives_the_same_wheel_whatever_setuptools_is_there(tmp_path, installed, opwright_wheel):

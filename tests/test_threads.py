@@ -131,3 +131,20 @@ def test_cgroup_limits(tmp_path, monkeypatch, files):
     assert usable_cores(tmp_path) == 64
     write(tmp_path, files)
     assert (usable_cores(tmp_path), usable_memory(tmp_path)) == (3, 1000000)
+
+
+def test_calls_on_torch_tensors_borrow_torchs_threads(back_ends, torch):
+    code = """
+        import conformance, glob, os, torch
+        def ours():
+            names = [open(path).read() for path in glob.glob("/proc/self/task/*/comm")]
+            return names.count("opwright\\n")
+        def total(x):
+            return float(conformance.reduce(x, [0])[0])
+        x = torch.ones(1 << 20)
+        print(total(x), ours())
+        if os.fork() == 0:  # OpenMP's threads are not there
+            os._exit(total(x) == 1 << 20)
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert python(code, back_ends.site).split() == ["1048576.0", "0", "1"]

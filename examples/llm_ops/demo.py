@@ -29,6 +29,9 @@ def arguments():
         "fused_add_rms_norm": {"x": x, "residual": residual, "weight": weight},
         "layer_norm": {"x": x, "weight": weight, "bias": bias},
         "silu_and_mul": {"x": x},
+        "gelu": {"x": x},
+        "softmax": {"x": x},
+        "dropout": {"x": x, "seed": np.array(7)},
         "rotary_embedding": next(reference.rotary_embedding_cases(rng, T="float32")),
         "get_padding_offset": next(reference.get_padding_offset_cases(rng, I="int32")),
     }

@@ -19,6 +19,9 @@ TOLERANCES = {"float32": 1e-5, "float64": 1e-11, "float16": 2e-3, "bfloat16": 2e
 # (3, 4099) is few and long enough for sm_90a's clusters, and (70, 1031) large enough for threads.
 SHAPES = [(0, 8), (3, 0), (1,), (5, 7), (2, 3, 33), (3, 4099), (70, 1031)]
 
+# `opwright test` checks the gradients.
+FORWARD = [name for name in llm_ops.__all__ if not name.endswith("_grad")]
+
 needs_torch = pytest.mark.skipif(torch is None, reason="torch is not installed")
 needs_gpu = pytest.mark.skipif(
     not (torch and torch.cuda.is_available()), reason="torch sees no GPU"
@@ -163,6 +166,27 @@ def test_silu_of_small_results_is_accurate(place):
 
 
 @each_dtype
+def test_gelu_and_softmax(place, dtype, rng):
+    for shape in SHAPES:
+        x = rng.normal(0, 3, shape)
+        check(place, dtype, "gelu", x=x)
+        check(place, dtype, "gelu", x=x, approximate=True)
+        check(place, dtype, "softmax", x=x + 1000 * (dtype == "float64"))
+
+
+def test_softmax_of_masked_rows(place):
+    check(place, "float32", "softmax", x=np.array([[-np.inf, 1e30, 1e30], [-np.inf] * 3]))
+
+
+@each_dtype
+def test_dropout_draws_the_same_mask_everywhere(place, dtype, rng):
+    for case in reference.dropout_cases(rng, "float64", "int64"):
+        check(place, dtype, "dropout", **case)
+    x, seed = (place.put(one, dtype) for one in (np.ones(100_000), np.array(1)))
+    assert np.mean(fetch(llm_ops.dropout(x, seed, 0.25)) == 0) == pytest.approx(0.25, abs=0.005)
+
+
+@each_dtype
 def test_rotary_embedding(place, dtype, rng):
     for case in reference.rotary_embedding_cases(rng, T="float64"):
         check(place, dtype, "rotary_embedding", **case)
@@ -190,7 +214,7 @@ def test_rotary_embedding_with_a_position_outside_the_cache(place, bad, rng):
         llm_ops.rotary_embedding(positions, query, None, cache)
         reference.rotary_embedding([5], want[:1], None, fetch(cache))
     else:
-        with pytest.raises(opwright.KernelError, match=rf"positions\[1\] .* got {bad}"):
+        with pytest.raises(opwright.KernelError, match=f"the index {bad} is out of range"):
             llm_ops.rotary_embedding(positions, query, None, cache)
     assert_match([query], [want], "float32")
 
@@ -230,6 +254,9 @@ def arguments(name, rng, rows=4, d=4096):
         "fused_add_rms_norm": {"x": x, "residual": residual, "weight": weight},
         "layer_norm": {"x": x, "weight": weight},
         "silu_and_mul": {"x": x},
+        "gelu": {"x": x},
+        "softmax": {"x": x},
+        "dropout": {"x": x, "seed": np.array(7)},
         "rotary_embedding": {
             "positions": rng.integers(0, 10, rows),
             "query": x[:, None],
@@ -243,7 +270,7 @@ def arguments(name, rng, rows=4, d=4096):
     }[name]
 
 
-@pytest.mark.parametrize("name", llm_ops.__all__)
+@pytest.mark.parametrize("name", FORWARD)
 def test_more_rows_than_a_grid_has_blocks(place, name, rng):
     check(place, "float32", name, **arguments(name, rng, rows=70_000, d=4))
 
@@ -259,7 +286,7 @@ def on_gpu(name, rng):
 
 @pytest.mark.gpu
 @needs_gpu
-@pytest.mark.parametrize("name", llm_ops.__all__)
+@pytest.mark.parametrize("name", FORWARD)
 def test_runs_on_the_current_stream(name, rng):
     kwargs, values = on_gpu(name, rng)
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -273,7 +300,7 @@ def test_runs_on_the_current_stream(name, rng):
 
 @pytest.mark.gpu
 @needs_gpu
-@pytest.mark.parametrize("name", [name for name in llm_ops.__all__ if name != "get_padding_offset"])
+@pytest.mark.parametrize("name", [name for name in FORWARD if name != "get_padding_offset"])
 def test_replays_in_a_cuda_graph(name, rng):
     kwargs, values = on_gpu(name, rng)
     graph = torch.cuda.CUDAGraph()

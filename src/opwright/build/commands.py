@@ -78,6 +78,19 @@ def host_command(
     ]
 
 
+def tuning(space: Workspace, target: Target) -> Flags:
+    """For portable.h: gcc then interleaves two vectors, and keeps expressions in registers."""
+    if target.device != "cpu" or space.compiler.family != "gcc":
+        return Flags()
+    return Flags(
+        cxx_flags=(
+            "-fschedule-insns",
+            "-fsched-pressure",
+            "--param=sra-max-scalarization-size-Ospeed=1024",
+        )
+    )
+
+
 def _nvcc_defines(space: Workspace, defines: Sequence[str]) -> list[str]:
     """nvcc splits -D at commas and passes it through a shell, so any odd value goes in a header."""
     if all(re.fullmatch(r"[\w=.+-]+", define) for define in defines):

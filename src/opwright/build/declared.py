@@ -114,7 +114,8 @@ class DeclaredPart:
             members = tuple(target for target in group if source.is_for(target))
             if members:
                 language = source.language_for(members[0])
-                compiled = commands.compile_source(space, source.path, language, flags, members)
+                own = commands.tuning(space, members[0]) + flags if source.uses_portable else flags
+                compiled = commands.compile_source(space, source.path, language, own, members)
                 support.update(needed_by(source, members[0]))
                 folders.setdefault(os.path.dirname(source.path), []).append(compiled)
         flags, exports = self.project.settings.flags, space.write("exports.map", _EXPORTS)

@@ -93,6 +93,7 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
     "negate": np.negative,
     "round": np.rint,
     "rsqrt": lambda a: 1 / np.sqrt(_wide(a)),
+    "sigmoid": lambda a: 1 / (1 + np.exp(-_wide(a))),
     "erf": np.vectorize(math.erf, [float]),
 }
 

@@ -25,7 +25,7 @@ CODES = (
     *("floor_divide", "modulo", "and", "or", "xor", "shift_left", "shift_right"),
     *("equal", "less", "less_equal", "random"),
     *("not", "negate", "abs", "floor", "ceil", "round", "sqrt", "rsqrt"),
-    *("exp", "log", "tanh", "erf", "sin", "cos", "expm1", "log1p"),
+    *("exp", "log", "tanh", "erf", "sin", "cos", "expm1", "log1p", "sigmoid"),
     *("row_sum", "row_max", "row_min"),
 )
 TENSOR, PER_ROW, INDEX = range(3)  # an operand's role

@@ -8,10 +8,22 @@ ow::In<T> FirstOfRows(ow::Context& ctx, const ow::In<T>& x) {
   return x.size() ? ow::narrow(x, -1, 0, 1) : ow::value_or<T>(ctx, std::nullopt, 0);
 }
 
+// Keeping a row repays its memory only where reading it means converting it.
+template <bool kNarrow, class X, class F>
+OW_FN auto Moved(X x, F first) {
+  if constexpr (kNarrow) {
+    return ow::keep(x - first);
+  } else {
+    return x - first;
+  }
+}
+
+template <bool kNarrow>
 struct LayerNormRow {
   template <class X, class F, class W, class B, class S>
   OW_FN auto operator()(X x, F first, W weight, B bias, S eps) const {
-    const auto centred = x - first - ow::mean(x - first);
+    const auto moved = Moved<kNarrow>(x, first);
+    const auto centred = moved - ow::mean(moved);
     return centred * ow::rsqrt(ow::mean(centred * centred) + eps) * weight + bias;
   }
 };
@@ -19,15 +31,16 @@ struct LayerNormRow {
 template <class T>
 void LayerNorm(ow::Context& ctx, ow::In<T> x, std::optional<ow::In<T>> weight,
                std::optional<ow::In<T>> bias, double eps, ow::Out<T> out) {
-  ow::rows(ctx, LayerNormRow{}, out, x, ow::per_row(FirstOfRows(ctx, x)),
+  ow::rows(ctx, LayerNormRow<sizeof(T) == 2>{}, out, x, ow::per_row(FirstOfRows(ctx, x)),
            ow::value_or(ctx, weight, 1), ow::value_or(ctx, bias, 0), eps);
 }
 
 struct RowGradient {
   template <class X, class F, class W, class G, class S>
   OW_FN auto operator()(X x, F first, W weight, G out_grad, S eps) const {
-    const auto mean = ow::mean(x - first);
-    const auto centred = x - first - mean;
+    const auto moved = ow::keep(x - first);
+    const auto mean = ow::mean(moved);
+    const auto centred = moved - mean;
     const auto scale = ow::rsqrt(ow::mean(centred * centred) + eps);
     const auto pull = out_grad * weight;
     const auto along = ow::mean(pull * centred) * scale * scale;

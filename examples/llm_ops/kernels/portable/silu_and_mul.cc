@@ -9,7 +9,7 @@ Tensor Half(const Tensor& x, int which) {
 struct Gated {
   template <class X>
   OW_FN auto operator()(X gate, X up) const {
-    return gate / (1 + ow::exp(-gate)) * up;
+    return gate * ow::sigmoid(gate) * up;
   }
 };
 

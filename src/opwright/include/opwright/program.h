@@ -30,7 +30,7 @@ enum {
   OW_FLOOR_DIVIDE, OW_MODULO, OW_AND, OW_OR, OW_XOR, OW_SHIFT_LEFT, OW_SHIFT_RIGHT,
   OW_EQUAL, OW_LESS, OW_LESS_EQUAL, OW_RANDOM,
   OW_NOT, OW_NEGATE, OW_ABS, OW_FLOOR, OW_CEIL, OW_ROUND, OW_SQRT, OW_RSQRT,
-  OW_EXP, OW_LOG_E, OW_TANH, OW_ERF, OW_SIN, OW_COS, OW_EXPM1, OW_LOG1P,
+  OW_EXP, OW_LOG_E, OW_TANH, OW_ERF, OW_SIN, OW_COS, OW_EXPM1, OW_LOG1P, OW_SIGMOID,
   OW_ROW_SUM, OW_ROW_MAX, OW_ROW_MIN
 };
 /* clang-format on */
@@ -71,7 +71,7 @@ struct OwProgram {
   /* For a reduction: how many leading axes are kept. For an indexed axis: its size, and its stride
    * in the tensor that is indexed. For OW_LARGEST and OW_SMALLEST: k. */
   int64_t extent, step;
-  /* With `kind`, `ndim` and each operand's dtype and role, these decide the compiled code. */
+  /* With `kind` and each operand's dtype and role, these decide the compiled code. */
   const OwInstruction* instructions;
   const OwConstant* constants; /* these may change from call to call */
   int32_t instruction_count, constant_count;

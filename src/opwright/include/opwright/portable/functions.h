@@ -83,7 +83,7 @@ OW_DETAIL_UNARY(tanh, detail::Apply<OW_TANH, OW_FLOAT32>(a))
 OW_DETAIL_UNARY(erf, detail::Apply<OW_ERF, OW_FLOAT32>(a))
 OW_DETAIL_UNARY(sin, detail::Apply<OW_SIN, OW_FLOAT32>(a))
 OW_DETAIL_UNARY(cos, detail::Apply<OW_COS, OW_FLOAT32>(a))
-OW_DETAIL_UNARY(sigmoid, 1 / (1 + ow::exp(-a)))
+OW_DETAIL_UNARY(sigmoid, detail::Apply<OW_SIGMOID, OW_FLOAT32>(a))
 OW_DETAIL_UNARY(isnan, a != a)
 OW_DETAIL_UNARY(isinf, ow::abs(a) == __builtin_huge_val())
 OW_DETAIL_UNARY(sum, detail::Reduce<OW_ROW_SUM>(a))
@@ -124,6 +124,16 @@ OW_FN auto clamp(const A& a, const Low& low, const High& high) {
 template <class T, class A, detail::IfValues<A> = 0>
 OW_FN auto cast(const A& a) {
   return detail::As<detail::Loaded<T>, detail::BackendOf<A>>(a);
+}
+
+// A row is worked out again wherever it is used. This works it out once, where there is room.
+template <class A, detail::IfValues<A> = 0>
+OW_FN auto keep(const A& a) {
+  if constexpr (detail::kIsRow<A>) {
+    return a.row->Keep(a);
+  } else {
+    return a;
+  }
 }
 
 // A float in [0, 1), with 24 random bits.

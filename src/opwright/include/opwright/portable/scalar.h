@@ -95,6 +95,7 @@ OW_FN T Scalar(T a) {
   else if constexpr (kCode == OW_NOT) return ~a;
   else if constexpr (std::is_integral_v<T>) return kCode == OW_ABS && a >= 0 ? a : Scalar<OW_SUBTRACT>(T(0), a);
   else if constexpr (kCode == OW_NEGATE) return -a;
+  else if constexpr (kCode == OW_SIGMOID) return 1 / (1 + Scalar<OW_EXP>(-a));
   OW_DETAIL_CASE(OW_ABS, fabs) OW_DETAIL_CASE(OW_FLOOR, floor) OW_DETAIL_CASE(OW_CEIL, ceil)
   OW_DETAIL_CASE(OW_ROUND, rint) OW_DETAIL_CASE(OW_SQRT, sqrt) OW_DETAIL_CASE(OW_EXP, exp)
   OW_DETAIL_CASE(OW_LOG_E, log) OW_DETAIL_CASE(OW_TANH, tanh) OW_DETAIL_CASE(OW_ERF, erf)

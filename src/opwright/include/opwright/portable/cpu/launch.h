@@ -8,29 +8,50 @@
 
 namespace ow::detail {
 
-// One vector of each operand.
-template <class B, int kOperands>
+#define OW_DETAIL_INLINED __attribute__((always_inline))
+
+// Several vectors are computed before any is stored. A long chain of operations on one would leave
+// the processor waiting.
+template <int kLanes, int kAtOnce, class Compute, class Store>
+OW_FN void Sweep(int64_t length, const Compute& compute, const Store& store) {
+  constexpr int kStep = kAtOnce * kLanes < kBatch ? kAtOnce * kLanes : kBatch;
+  for (int64_t at = 0; at < length; at += kStep) {
+    auto a = compute(at), b = compute(at + kLanes);
+    if constexpr (kStep == 4 * kLanes) {
+      auto c = compute(at + 2 * kLanes), d = compute(at + 3 * kLanes);
+      store(at, a), store(at + kLanes, b), store(at + 2 * kLanes, c), store(at + 3 * kLanes, d);
+    } else {
+      store(at, a), store(at + kLanes, b);
+    }
+  }
+}
+
+// The operands' addresses. They are copies, which no store can be thought to change.
+template <class Places>
+struct Addresses;
+template <size_t... kOperand>
+struct Addresses<std::index_sequence<kOperand...>> : Member<kOperand, char*>... {
+  OW_FN explicit Addresses(char* const* data) : Member<kOperand, char*>{data[kOperand]}... {}
+};
+
+// One vector of each operand. The outputs in the mask kPerRow are left alone.
+template <class B, class Data, unsigned kPerRow = 0, bool kStreamed = false>
 struct CpuPlace {
   using Backend = B;
 
-  OW_FN explicit CpuPlace(char* const* pointers) {
-    for (int i = 0; i < kOperands; ++i) data[i] = pointers[i];
-  }
-
   template <class T, int, int kOperand>
   OW_FN auto Read() const {
-    return B::Load(reinterpret_cast<const T*>(data[kOperand]) + at);
+    return B::Load(reinterpret_cast<const T*>(Get<kOperand>(data)) + at);
   }
 
   template <class T, int kOperand, class V>
-  OW_FN void Write(const V& value) const {
-    if (per_row >> kOperand & 1) return;
-    B::Store(reinterpret_cast<T*>(data[kOperand]) + at, value.raw);
+  OW_FN void Write([[maybe_unused]] const V& value) const {
+    if constexpr (!(kPerRow >> kOperand & 1))
+      B::Store(reinterpret_cast<T*>(Get<kOperand>(data)) + at, value.raw, kStreamed);
   }
 
-  char* data[kOperands];  // a copy, which no store can be thought to change
-  int64_t at = 0;
-  unsigned per_row = 0;  // the outputs to leave alone
+  const Data& data;
+  int64_t at;
 };
 
 template <class B>
@@ -63,8 +84,10 @@ struct CpuRow {
   template <class A>
   OW_FN auto Keep(const A& row) {
     using T = typename A::Element;
-    T* const kept = static_cast<T*>(spare.Take(size_t(length + kMostLanes) * sizeof(T)));
-    for (int64_t at = 0, end = length; at < end; at += kLanes) B::Store(kept + at, row.At(at).raw);
+    T* const kept = static_cast<T*>(spare.Take(size_t(length + kBatch) * sizeof(T)));
+    Sweep<kLanes, 4>(
+        length, [&](int64_t at) OW_DETAIL_INLINED { return row.At(at); },
+        [&](int64_t at, const auto& value) OW_DETAIL_INLINED { B::Store(kept + at, value.raw); });
     return Leaf<T>{{{}, this}, kept};
   }
 
@@ -79,7 +102,7 @@ struct CpuRow {
     const V neutral = B::Constant(Neutral<kFold, T>());
     Wide<T> total = Neutral<kFold, T>();
     decltype(neutral != neutral) unordered{};
-    const auto fold = [&](V into, V next) __attribute__((always_inline)) {
+    const auto fold = [&](V into, V next) OW_DETAIL_INLINED {
       if constexpr (kFold == OW_ADD) {
         return B::template Apply<OW_ADD, T>(into, next);
       } else {
@@ -117,49 +140,74 @@ struct CpuRow {
   }
 
   template <class I>
-  static constexpr I kCount[kMostLanes] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  static constexpr I kCount[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 
   char* const* data;
   int64_t length;
   Spare& spare;
 };
 
-template <int kKind, class Step>
-void RunBody(const void* closure, char* const* data, int64_t length,
-             [[maybe_unused]] Spare& spare) {
-  using B = Simd<typename Step::Real>;
-  const Step step = *static_cast<const Step*>(closure);
-  CpuPlace<B, Step::kOperands> place(data);
-  if constexpr (kKind == OW_ROWS) {
-    CpuRow<B> row{data, length, spare};
-    const auto results = step.Call(row);
-    place.per_row = Step::template kPerRowOutputs<kKind>;
-    if constexpr (Step::template kPerRowOutputs<kKind> != (1u << Step::kOutputs) - 1) {
-#pragma GCC unroll 2
-      for (; place.at < length; place.at += B::kLanes)
-        Step::Write(place, Step::At(results, place.at));
-    }
-    Step::Write(row, results);
-  } else {
-    for (; place.at < length; place.at += B::kLanes) {
-      if constexpr (kKind == OW_MAP) {
-        Step::Write(place, step.Call(place));
-      } else {
-        using T = Summand<Step>;
-        place.template Write<T, 0>(As<T, B>(Get<0>(step.Call(place))));
+template <class Step>
+using SimdFor = Simd<typename Step::Real, Step::kOnlyBFloat16>;
+
+template <class Step>
+void RunRow(const void* closure, char* const* data, int64_t length, Spare& spare,
+            [[maybe_unused]] const Ahead* ahead) {
+  using B = SimdFor<Step>;
+  using Data = Addresses<std::make_index_sequence<Step::kOutputs>>;
+  constexpr unsigned kPerRow = Step::template kPerRowOutputs<OW_ROWS>;
+  CpuRow<B> row{data, length, spare};
+  auto results = static_cast<const Step*>(closure)->Call(row);
+  if constexpr (kPerRow != (1u << Step::kOutputs) - 1) {
+    Data outputs(data);
+    const auto compute = [&](int64_t at) OW_DETAIL_INLINED { return Step::At(results, at); };
+    if (ahead) {
+      const Ahead next = *ahead;
+      for (int64_t at = 0; at < length; at += B::kLanes) {
+        for (const char* input : next.rows) __builtin_prefetch(input + at * next.item_size, 0, 2);
+        CpuPlace<B, Data, kPerRow, true> place{outputs, at};
+        Step::Write(place, compute(at));
       }
+    } else {
+      Sweep<B::kLanes, 2>(length, compute, [&](int64_t at, const auto& values) OW_DETAIL_INLINED {
+        CpuPlace<B, Data, kPerRow> place{outputs, at};
+        Step::Write(place, values);
+      });
     }
   }
+  Step::Write(row, results);
+}
+
+// For a reduction, it stores what is to be folded.
+template <bool kReduces, class Step>
+void RunStretch(const void* closure, char* const* data, int64_t length, Spare&, const Ahead*) {
+  using B = SimdFor<Step>;
+  using Data = Addresses<std::make_index_sequence<Step::kOperands>>;
+  Step step = *static_cast<const Step*>(closure);
+  Data operands(data);
+  const auto compute = [&](int64_t at) OW_DETAIL_INLINED {
+    CpuPlace<B, Data> place{operands, at};
+    return step.Call(place);
+  };
+  Sweep<B::kLanes, (kReduces || Step::kOperands > 3 ? 2 : 4)>(
+      length, compute, [&](int64_t at, const auto& values) OW_DETAIL_INLINED {
+        CpuPlace<B, Data> place{operands, at};
+        if constexpr (kReduces) {
+          place.template Write<Summand<Step>, 0>(As<Summand<Step>, B>(Get<0>(values)));
+        } else {
+          Step::Write(place, values);
+        }
+      });
 }
 
 template <int kKind, class Step>
 void Launch(Context& ctx, const OwProgram& program, const Step& step) {
   if constexpr (kKind == OW_MAP) {
-    RunMap(ctx, program, &RunBody<kKind, Step>, &step);
+    RunMap(ctx, program, &RunStretch<false, Step>, &step);
   } else if constexpr (kKind == OW_ROWS) {
-    RunRows(ctx, program, &RunBody<kKind, Step>, &step);
+    RunRows(ctx, program, &RunRow<Step>, &step);
   } else {
-    RunReduction(ctx, program, &RunBody<OW_SUM_TO, Step>, &step, kTypeOf<Summand<Step>>);
+    RunReduction(ctx, program, &RunStretch<true, Step>, &step, kTypeOf<Summand<Step>>);
   }
 }
 

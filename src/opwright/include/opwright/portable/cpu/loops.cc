@@ -9,7 +9,8 @@
 namespace ow::detail {
 namespace {
 
-constexpr int64_t kTile = 1024;  // elements
+constexpr int64_t kTile = 1024;              // elements
+constexpr int64_t kBeyondCaches = 32 << 20;  // bytes of output
 
 template <class T>
 void CopyAs(char* to, int64_t to_step, const char* from, int64_t from_step, int64_t count) {
@@ -33,15 +34,16 @@ class Stage {
 
   char* Buffer(int i, int64_t item) {
     if (!buffers_[i]) {
-      const size_t bytes = size_t((capacity_ + kMostLanes) * item);
+      const size_t bytes = size_t((capacity_ + kBatch) * item);
       buffers_[i] = static_cast<char*>(memset(memory_.Take(bytes), 0, bytes));
     }
     return buffers_[i];
   }
 
   // A stretch of the walker's row. Operands before `first` are the caller's to set in `data`.
-  void Run(const Walker& walker, int64_t column, int64_t count, int first = 0) {
-    const bool whole = count % kMostLanes == 0;
+  void Run(const Walker& walker, int64_t column, int64_t count, int first = 0,
+           const Ahead* ahead = nullptr) {
+    const bool whole = count % kBatch == 0;
     for (int i = first; i < p_.operand_count; ++i) {
       const OwOperand& operand = p_.operands[i];
       if (operand.role == OW_ROLE_PER_ROW ||
@@ -58,7 +60,7 @@ class Stage {
       held_[i] = {offset, count};
     }
     spare_.Reuse();
-    body_(closure_, data, count, spare_);
+    body_(closure_, data, count, spare_, ahead);
     for (int i = first; i < p_.output_count; ++i) {
       if (data[i] == buffers_[i])
         CopyElements(walker.Address(i, column), walker.Step(i), data[i], 1, count,
@@ -78,7 +80,7 @@ class Stage {
       for (int i = p_.output_count; i < p_.operand_count; ++i)
         Fill(walker, i, 0, length, part(i, row));
     }
-    body_(closure_, data, rows * length, spare_);
+    body_(closure_, data, rows * length, spare_, nullptr);
     for (int64_t row = 0; row < rows; ++row, behind.NextRow()) {
       for (int i = 0; i < p_.output_count; ++i)
         CopyElements(behind.Address(i), behind.Step(i), part(i, row), 1, length,
@@ -106,6 +108,33 @@ class Stage {
     int64_t offset, count;
   } held_[OW_MAX_OPERANDS];
 };
+
+// Whether rows should be written past the caches, and if so, which inputs to fetch ahead.
+bool Streams(const OwProgram& p, int (&fetched)[2]) {
+  const int64_t elements = RowCount(p) * RowLength(p);
+  if (p.ndim < 2 || elements < 1 << 20 || RowLength(p) % kBatch) return false;
+  int64_t bytes = 0;
+  int count = 0;
+  for (int i = 0; i < p.operand_count; ++i) {
+    const OwOperand& operand = p.operands[i];
+    if (operand.role != OW_ROLE_TENSOR) continue;
+    if (i >= p.output_count) {
+      for (int out = 0; out < p.output_count; ++out) {
+        if (p.operands[out].data == operand.data)
+          return false;  // reading it has put it in the cache
+      }
+      if (count < 2 && operand.strides[p.ndim - 1] == 1 && operand.strides[p.ndim - 2])
+        fetched[1] = fetched[count++] = i;
+      continue;
+    }
+    int64_t places = reinterpret_cast<intptr_t>(operand.data);
+    for (int axis = 0; axis < p.ndim - 1; ++axis)
+      places |= operand.strides[axis] * ItemSize(operand);
+    if (places % 16 || operand.strides[p.ndim - 1] != 1) return false;
+    bytes += elements * ItemSize(operand);
+  }
+  return count > 0 && bytes >= kBeyondCaches;
+}
 
 // A sum is split by the shapes alone, so the number of threads never changes a result.
 template <int kFold, class T>
@@ -220,7 +249,7 @@ void RunMap(Context& ctx, const OwProgram& p, Body body, const void* closure) {
   bool contiguous = true;
   for (int i = 0; i < p.operand_count; ++i)
     contiguous &= p.operands[i].role == OW_ROLE_TENSOR && p.operands[i].strides[p.ndim - 1] == 1;
-  if (rows > 1 && length < kTile / 4 && !(contiguous && length % kMostLanes == 0)) {
+  if (rows > 1 && length < kTile / 4 && !(contiguous && length % kBatch == 0)) {
     return ctx.parallel_for(rows, kGrain / length, [&](int64_t begin, int64_t end) {
       Stage stage(p, body, closure, Least(rows * length, kTile));
       Walker walker(p, begin);
@@ -230,12 +259,12 @@ void RunMap(Context& ctx, const OwProgram& p, Body body, const void* closure) {
   }
   const int64_t tiles = (length + kTile - 1) / kTile;
   ctx.parallel_for(rows * tiles, kGrain / Least(length, kTile), [&](int64_t begin, int64_t end) {
-    Stage stage(p, body, closure, contiguous ? kMostLanes : Least(length, kTile));
+    Stage stage(p, body, closure, contiguous ? kBatch : Least(length, kTile));
     Walker walker(p, begin / tiles);
     for (int64_t left = end - begin, tile = begin % tiles; left > 0;) {
       const int64_t taken = contiguous ? Least(left, tiles - tile) : 1;
       const int64_t column = tile * kTile, count = Least(length - column, taken * kTile);
-      const int64_t rest = contiguous ? count % kMostLanes : 0;
+      const int64_t rest = contiguous ? count % kBatch : 0;
       if (count > rest) stage.Run(walker, column, count - rest);
       if (rest) stage.Run(walker, column + count - rest, rest);
       left -= taken;
@@ -246,14 +275,25 @@ void RunMap(Context& ctx, const OwProgram& p, Body body, const void* closure) {
 
 void RunRows(Context& ctx, const OwProgram& p, Body body, const void* closure) {
   NeedCpu(ctx);
-  const int64_t length = RowLength(p);
-  ctx.parallel_for(RowCount(p), kGrain / (length + kMostLanes) + 1,
-                   [&](int64_t begin, int64_t end) {
-                     Stage stage(p, body, closure, length);
-                     Walker walker(p, begin);
-                     for (int64_t row = begin; row < end; ++row, walker.NextRow())
-                       stage.Run(walker, 0, length);
-                   });
+  const int64_t length = RowLength(p), grain = kGrain / (length + kBatch) + 1;
+  int fetched[2];
+  const bool streams = Streams(p, fetched);
+  ctx.parallel_for(RowCount(p), grain, [&](int64_t begin, int64_t end) {
+    Stage stage(p, body, closure, length);
+    Walker walker(p, begin);
+    for (int64_t row = begin; row < end; ++row, walker.NextRow()) {
+      Ahead ahead;
+      for (int i = 0; i < 2 && streams; ++i) {
+        const OwOperand& input = p.operands[fetched[i]];
+        ahead.item_size = ItemSize(input);
+        ahead.rows[i] = walker.Address(fetched[i]) + input.strides[p.ndim - 2] * ahead.item_size;
+      }
+      stage.Run(walker, 0, length, 0, streams ? &ahead : nullptr);
+    }
+#ifdef __x86_64__
+    if (streams) asm volatile("sfence" ::: "memory");
+#endif
+  });
 }
 
 void RunReduction(Context& ctx, const OwProgram& p, Body body, const void* closure, int type) {

@@ -8,7 +8,7 @@
 
 namespace ow::detail {
 
-inline constexpr int64_t kMostLanes = 16;
+inline constexpr int64_t kBatch = 32;  // elements
 
 // Memory for one thread. After `Reuse`, the same requests get the same memory again.
 class Spare {
@@ -26,9 +26,17 @@ class Spare {
   Block** next_ = &first_;
 };
 
+// For outputs that are aligned, and larger than the caches. The last pass over a row writes past
+// the caches, and meanwhile fetches the next row of two of the inputs.
+struct Ahead {
+  const char* rows[2];
+  int64_t item_size;
+};
+
 // Runs a functor over `length` elements, of a row or a stretch of one. Each operand is contiguous,
-// and may be read and written up to the next multiple of kMostLanes.
-using Body = void (*)(const void* closure, char* const* data, int64_t length, Spare& spare);
+// and may be read and written up to the next multiple of kBatch.
+using Body = void (*)(const void* closure, char* const* data, int64_t length, Spare& spare,
+                      const Ahead* ahead);
 
 void RunMap(Context& ctx, const OwProgram& program, Body body, const void* closure);
 void RunRows(Context& ctx, const OwProgram& program, Body body, const void* closure);

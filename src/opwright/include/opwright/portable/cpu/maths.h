@@ -13,14 +13,27 @@ struct Maths {
   using I = Vector<int32_t, kLanes>;
   using U = Vector<uint32_t, kLanes>;
 
-  // NaN passes through. With constant bounds, gcc would compare and blend.
+  // NaN passes through. Left to itself, gcc would compare and blend.
   static OW_FN F Clamp(F x, float low, float high) {
     F least = Splat<F>(low), most = Splat<F>(high);
+#if OW_X86_LEVEL >= 3
+    asm("vmaxps %1, %2, %0" : "=v"(x) : "v"(x), "v"(least));
+    asm("vminps %1, %2, %0" : "=v"(x) : "v"(x), "v"(most));
+    return x;
+#else
 #ifdef __x86_64__
-    asm("" : "+v"(least), "+v"(most));
+    asm("" : "+x"(least), "+x"(most));
 #endif
     x = least > x ? least : x;
     return most < x ? most : x;
+#endif
+  }
+
+  // For |r| up to ln 2 / 2. The terms are grouped so that few operations wait for one another.
+  static OW_FN F ExpLessOne(F r) {
+    const F z = r * r;
+    return r + z * ((0.5f + r * 0.166665407f) +
+                    z * ((0.04166757f + r * 0.00836686895f) + z * 0.00138331353f));
   }
 
   // e^x = 2^n e^r, where n is the integer nearest to x / ln 2.
@@ -30,13 +43,17 @@ struct Maths {
     const F shifted = x * 1.44269504f + (0x1.8p23f + 254), n = shifted - (0x1.8p23f + 254);
     // ln 2 comes in two parts. The first is short, so its product with n is exact.
     const F r = (x - n * 0.693145752f) - n * 1.42860677e-6f;
-    const F series =
-        1.f +
-        r * (1.f + r * (0.5f + r * (0.166665407f + r * (0.04166757f + r * (0.00836686895f +
-                                                                           r * 0.00138331353f)))));
     // 2^n may not be a float itself, but each half of it is.
-    const U half = U(shifted) >> 1;
-    return series * F(half << 23) * F((U(shifted) - half) << 23);
+    const U half = U(shifted) << 22, first = half & 0x7f800000;
+    return (F(first) + F(first) * ExpLessOne(r)) * F(half + half - first);
+  }
+
+  // As 1 / (1 + Exp(-x)). Here 2^n need not be subnormal, and may be infinite a little early.
+  static OW_FN F Sigmoid(F x) {
+    x = Clamp(x, -89.f, 20.f);
+    const F shifted = x * -1.44269504f + (0x1.8p23f + 127), n = shifted - (0x1.8p23f + 127);
+    const F r = (n * -0.693145752f - x) - n * 1.42860677e-6f;
+    return 1.f / (1.f + F(U(shifted) << 23) * (1.f + ExpLessOne(r)));
   }
 
   // log x = e ln 2 + 2 atanh(s), where x = 2^e (1 + f) and s = f / (2 + f).

@@ -8,7 +8,8 @@
 
 namespace ow::detail {
 
-template <class R>
+// With kShortNans no tensor is floating but in bfloat16, so every NaN fits in one.
+template <class R, bool kShortNans>
 struct Simd {
   using Real = R;
   static constexpr int kLanes = kVectorBytes / sizeof(Real);
@@ -20,6 +21,8 @@ struct Simd {
 
   template <class T>
   static OW_FN Raw<T> Constant(T number) {
+    if constexpr (kShortNans && std::is_floating_point_v<T>)
+      number = number != number ? T(__builtin_nanf("")) : number;
     return Splat<Raw<T>>(std::is_same_v<T, bool> ? -Lane<T>(number) : Lane<T>(number));
   }
 
@@ -88,6 +91,7 @@ struct Simd {
     else if constexpr (kCode == OW_ABS && std::is_integral_v<T>) return a < 0 ? Apply<OW_NEGATE, T>(a) : a;
     else if constexpr (kCode == OW_ABS) return Raw<T>(Bits(a) & ~Bits(Constant<T>(T(-0.0))));
     else if constexpr (kCode == OW_EXP && kFloat) return Maths<kLanes>::Exp(a);
+    else if constexpr (kCode == OW_SIGMOID && kFloat) return Maths<kLanes>::Sigmoid(a);
     else if constexpr (kCode == OW_LOG_E && kFloat) return Maths<kLanes>::Log(a);
     else if constexpr (kCode == OW_TANH && kFloat) return Maths<kLanes>::Tanh(a);
     else if constexpr (kCode == OW_ERF && kFloat) return Maths<kLanes>::Erf(a);
@@ -116,13 +120,13 @@ struct Simd {
   }
 
   template <class T>
-  static OW_FN void Store(T* to, Raw<Loaded<T>> values) {
+  static OW_FN void Store(T* to, Raw<Loaded<T>> values, bool streamed = false) {
     if constexpr (std::is_same_v<T, bool>) {
       StoreBytes(to, __builtin_convertvector(-values, Vector<int8_t, kLanes>));
     } else if constexpr (std::is_arithmetic_v<T>) {
-      StoreBytes(to, __builtin_convertvector(values, Vector<T, kLanes>));
+      StoreBytes(to, __builtin_convertvector(values, Vector<T, kLanes>), streamed);
     } else if constexpr (sizeof(T) == 2) {
-      Halves<kLanes>::Store(to, values);
+      Halves<kLanes>::template Store<kShortNans>(to, values, streamed);
     } else {
       float lanes[kLanes];
       StoreBytes(lanes, values);

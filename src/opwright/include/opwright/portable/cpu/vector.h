@@ -30,8 +30,25 @@ OW_FN V LoadBytes(const void* from) {
   return vector;
 }
 
+// A streamed store goes past the caches. Its address must be a multiple of 16, which is all that
+// NumPy promises.
 template <class V>
-OW_FN void StoreBytes(void* to, V vector) {
+OW_FN void StoreBytes(void* to, V vector, [[maybe_unused]] bool streamed = false) {
+#ifdef __x86_64__
+  if constexpr (sizeof(V) % 16 == 0) {
+    using Part = Vector<float, 4>;
+    OW_UNROLL
+    for (size_t i = 0; i < sizeof(V) / 16 && streamed; ++i) {
+      const Part part = LoadBytes<Part>(reinterpret_cast<const char*>(&vector) + 16 * i);
+#if OW_X86_LEVEL >= 3
+      asm("vmovntps %1, %0" : "=m"(static_cast<Part*>(to)[i]) : "v"(part));
+#else
+      asm("movntps %1, %0" : "=m"(static_cast<Part*>(to)[i]) : "x"(part));
+#endif
+    }
+    if (streamed) return;
+  }
+#endif
   __builtin_memcpy(to, &vector, sizeof vector);
 }
 
@@ -72,11 +89,42 @@ struct Halves {
 #endif
   }
 
-  static OW_FN Floats Load(const bfloat16* from) { return Floats(Widen(from) << 16); }
+  using Bytes = Vector<int8_t, 32>;
 
-  static OW_FN void Store(bfloat16* to, Floats values) {
+  static OW_FN Floats Load(const bfloat16* from) {
+#if OW_X86_LEVEL == 3
+    if constexpr (kLanes == 8) {  // one shuffle widens and shifts
+      constexpr Bytes kOrder = {-1, -1, 0, 1, -1, -1, 2,  3,  -1, -1, 4,  5,  -1, -1, 6,  7,
+                                -1, -1, 8, 9, -1, -1, 10, 11, -1, -1, 12, 13, -1, -1, 14, 15};
+      Floats values;
+      asm("vbroadcasti128 %1, %0; vpshufb %2, %0, %0"
+          : "=&x"(values)
+          : "m"(*reinterpret_cast<const Memory*>(from)), "x"(kOrder));
+      return values;
+    }
+#endif
+    return Floats(Widen(from) << 16);
+  }
+
+  // Rounding could turn a NaN into a number, unless its lower half is zero.
+  template <bool kShortNans>
+  static OW_FN void Store(bfloat16* to, Floats values, bool streamed) {
     const Unsigned bits = Unsigned(values);
-    Pack(to, ((bits + 0x7fff + (bits >> 16 & 1)) | Unsigned(values != values)) >> 16);
+    Unsigned rounded = bits + 0x7fff + (bits >> 16 & 1);
+    if constexpr (!kShortNans) rounded |= Unsigned(values != values);
+#if OW_X86_LEVEL == 3
+    if constexpr (kLanes == 8) {
+      constexpr Bytes kOrder = {2,  3,  6,  7,  10, 11, 14, 15, -1, -1, -1, -1, -1, -1, -1, -1,
+                                -1, -1, -1, -1, -1, -1, -1, -1, 2,  3,  6,  7,  10, 11, 14, 15};
+      Unsigned apart;
+      Shorts shorts;
+      asm("vpshufb %2, %1, %0" : "=x"(apart) : "x"(rounded), "xm"(kOrder));
+      asm("vextracti128 $1, %1, %0; vpor %0, %x1, %0" : "=&x"(shorts) : "x"(apart));
+      return StoreBytes(to, shorts, streamed);
+    }
+#endif
+    (void)streamed;
+    Pack(to, rounded >> 16);
   }
 
   static OW_FN Floats Load(const float16* from) {
@@ -100,7 +148,8 @@ struct Halves {
     return values;
   }
 
-  static OW_FN void Store(float16* to, Floats values) {
+  template <bool>
+  static OW_FN void Store(float16* to, Floats values, bool) {
 #if OW_X86_LEVEL >= 3
     asm("vcvtps2ph $0, %1, %0" : "=m"(*reinterpret_cast<Memory*>(to)) : "v"(values));
 #else
