@@ -1,4 +1,4 @@
-"""Measure the largest error of each float32 function of portable.h, on each CPU level that runs here."""
+"""Measure the largest error of each float32 function of portable.h, on each CPU level here."""
 
 import math
 import tempfile
@@ -10,12 +10,20 @@ from scipy.special import erf
 
 import opwright
 
-PROJECT = Path(__file__).resolve().parent.parent / "tests/projects/conformance"
+PROJECT = Path(opwright.__file__).with_name("testing") / "conformance"
 FUNCTIONS = {  # the first rows of the op `maths`
-    "exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": erf,
+    "exp": np.exp,
+    "log": np.log,
+    "tanh": np.tanh,
+    "erf": erf,
     "sigmoid": lambda x: np.where(x > -87, 1 / (1 + np.exp(-x)), math.nan),  # without its denormals
-    "sin": np.sin, "cos": np.cos, "expm1": np.expm1, "log1p": np.log1p,
-    "pow": lambda x: x**1.5, "sqrt": np.sqrt, "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sin": np.sin,
+    "cos": np.cos,
+    "expm1": np.expm1,
+    "log1p": np.log1p,
+    "pow": lambda x: x**1.5,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
 }
 
 

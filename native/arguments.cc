@@ -37,6 +37,7 @@ void Call::Bind(PyObject* const* args, Py_ssize_t positional, PyObject* keywords
           arg_count_, positional, signature);
   }
   for (int i = 0; i < arg_count_ + 2; ++i) given_[i] = i < positional ? args[i] : nullptr;
+  PyObject* destinations = nullptr;
   for (Py_ssize_t i = 0, count = keywords ? PyTuple_Size(keywords) : 0; i < count; ++i) {
     PyObject* keyword = PyTuple_GetItem(keywords, i);
     const int index = FindKeyword(plan_, keyword);
@@ -44,11 +45,24 @@ void Call::Bind(PyObject* const* args, Py_ssize_t positional, PyObject* keywords
       const Ref hint = Ref::Own(PyObject_CallMethod(op_.bound, "keyword_hint", "O", keyword));
       Raise(errors.argument, "%U: has no argument %R. %U", name, keyword, hint.get());
     }
+    if (index >= arg_count_ + 2) {  // an older name of a result, which takes its destination
+      if (!destinations)
+        destinations = arena_.Hold(Ref::Own(
+            PySequence_List(Collect(result_count_, [](int64_t) { return Ref::Borrow(Py_None); }))));
+      PyList_SetItem(destinations, index - arg_count_ - 2, Py_NewRef(args[positional + i]));
+      continue;
+    }
     if (given_[index])
       Raise(errors.argument,
             "%U: %R was given twice, counting its position and other names. Call it as %U", name,
             keyword, signature);
     given_[index] = args[positional + i];
+  }
+  if (destinations) {
+    if (given_[arg_count_])
+      Raise(errors.argument, "%U: %U= was given, and so was a result's older name. Keep one.", name,
+            plan_.out_keyword.get());
+    given_[arg_count_] = result_count_ == 1 ? PyList_GetItem(destinations, 0) : destinations;
   }
   for (int i = 0; i < arg_count_; ++i) {
     if (!given_[i]) given_[i] = plan_.args[i].default_value;

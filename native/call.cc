@@ -125,9 +125,15 @@ Ref Call::Run() {
       slot = result.kind == Kind::kFloat ? Value::Float(0) : Value::Int(0);
     if (shapes_[i].known() && !slot.known() && !result.sized_by_kernel()) AllocateResult(i);
   }
+  if (choice.on_host) {
+    staging_ = std::make_unique<Staging>();
+    ForEachTensor([&](Place place, Tensor& tensor) { staging_->Add(tensor, Written(place.slot)); });
+    staging_->Fetch();
+  }
   OwValue* const values = arena_.Array<OwValue>(arg_count_ + result_count_);
   const int count = Pack(plan_, slots_, shapes_, values, arena_);
   Host(*this, choice, values, count).Invoke();
+  if (staging_) staging_->Return();
   for (int i = 0; i < result_count_; ++i) {
     const Value& made = slots_[arg_count_ + i];
     if (plan_.results[i].csr && made.known())

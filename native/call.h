@@ -5,6 +5,7 @@
 
 #include "framework.h"
 #include "op.h"
+#include "staging.h"
 
 namespace opwright {
 
@@ -105,6 +106,7 @@ class Call {
   bool writes_;                 // there is a `mut` argument or a destination
   OwDevice device_ = kCpu;
   int combination_ = 0;
+  std::unique_ptr<Staging> staging_;
 };
 
 }  // namespace opwright

@@ -5,6 +5,7 @@
 
 #include "device_guard.h"
 #include "launch.h"
+#include "plugin.h"
 #include "pool.h"
 #include "shapes.h"
 #include "values.h"
@@ -32,18 +33,23 @@ Host::Host(Call& call, const Choice& choice, OwValue* packed, int count)
              packed,
              count,
              call.combination_,
-             call.device_,
+             choice.on_host ? kCpu : call.device_,
              nullptr,
              choice.target.c_str(),
              opwright::log_level.load(std::memory_order_relaxed),
              0},
       call_(call),
       choice_(choice) {
-  if (device != kCpu && call.framework_) stream = call.framework_->Stream(device);
+  if (IsPlugged(device)) {
+    stream = Plugin::Of(device).Stream(device.id);
+  } else if (device != kCpu && call.framework_) {
+    stream = call.framework_->Stream(device);
+  }
 }
 
 Host::~Host() {
-  for (void* memory : scratch_) std::free(memory);
+  for (void* memory : scratch_)
+    device == kCpu ? std::free(memory) : Plugin::Of(device).Release(device.id, memory);
 }
 
 void Host::Invoke() {
@@ -121,6 +127,11 @@ void* Host::Scratch(OwCall* call, uint64_t bytes) {
             self.choice_.kernel->op, static_cast<unsigned long long>(bytes));
     });
   }
+  if (IsPlugged(self.device)) {
+    return self.WithPython([&] {
+      return self.scratch_.emplace_back(Plugin::Of(self.device).Allocate(self.device.id, padded));
+    });
+  }
   // The framework's allocator reuses a block only after the work queued on its stream.
   return self.WithPython([&] {
     Call& outer = self.call_;
@@ -162,6 +173,7 @@ Tensor* Host::AllocateResult(int result, const int64_t* sizes, int count) {
     if (const char* why = SolveDynamic(param, declared, sizes, count, call_.slots_, shape))
       refuse(why);
     call_.Allocate(result, shape, int(declared.size), *tensor);
+    if (call_.staging_) call_.staging_->Add(*tensor, true), call_.staging_->Fetch();
   }
   slot = Value::Span(Value::kTensor, tensor, 1);
   return tensor;

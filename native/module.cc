@@ -7,6 +7,7 @@
 #endif
 
 #include "call.h"
+#include "device_array.h"
 #include "graph.h"
 #include "pool.h"
 #include "values.h"
@@ -152,6 +153,7 @@ PyObject* CpuRegisters(PyObject*, PyObject*) {
 // A child may have other CPUs than its parent, so it chooses and counts threads again.
 void AfterFork() {
   ForgetThreadsAfterFork();
+  Plugin::CloseAll(true);
   ++Op::generation;
 }
 
@@ -197,8 +199,12 @@ PyMODINIT_FUNC PyInit__native() {
     const Ref classes = Ref::Own(PyImport_ImportModule("opwright.errors"));
     errors = {Attribute(classes, "ArgumentError").release(),
               Attribute(classes, "KernelError").release(),
-              Attribute(classes, "UnavailableError").release()};
+              Attribute(classes, "UnavailableError").release(),
+              Attribute(classes, "DeviceError").release(),
+              Attribute(classes, "DeviceMemoryError").release()};
     if (pthread_atfork(nullptr, nullptr, &AfterFork) != 0) throw std::bad_alloc();
-    return Ref::Own(PyModule_Create(&definition));
+    Ref module = Ref::Own(PyModule_Create(&definition));
+    AddDevices(module);
+    return module;
   });
 }

@@ -1,5 +1,6 @@
 // NumPy's fast path. It mirrors the start of two structs that NumPy 1 and 2 lay out alike, so that
 // the module builds without NumPy; the adapter asks for it only under those two.
+#include "device_array.h"
 #include "framework.h"
 
 namespace opwright {
@@ -42,6 +43,7 @@ class NumPy : public Framework {
   }
 
   bool ReadFast(PyObject* object, Tensor& tensor) override {
+    if (Py_TYPE(object) != array_type_) return ReadDeviceArray(object, tensor);
     const Array& array = *reinterpret_cast<Array*>(object);
     const DType dtype = DTypeOf(*array.descriptor);
     if (dtype == kOtherDType || array.descriptor->byte_order == '>' || array.ndim > OW_MAX_RANK)
@@ -59,6 +61,11 @@ class NumPy : public Framework {
 
   Ref AllocateFast(DType dtype, const int64_t* sizes, int ndim, OwDevice device, const Tensor*,
                    Tensor& tensor) override {
+    if (IsPlugged(device)) {
+      Ref array = MakeDeviceArray(device_array_, device, dtype, sizes, ndim);
+      ReadDeviceArray(array, tensor);
+      return array;
+    }
     if (device != kCpu) return {};
     Ref array = Ref::Own(make_(array_type_, Py_NewRef(DescriptorOf(dtype)), ndim, sizes, nullptr,
                                nullptr, 0, nullptr));
@@ -86,6 +93,7 @@ class NumPy : public Framework {
 
   void* array_type_;
   Make make_;
+  Ref device_array_ = Attribute(adapter_, "device_array");
   Ref descriptors_[kDTypeCount];
 };
 

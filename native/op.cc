@@ -35,12 +35,15 @@ const Choice& Op::Resolve(OwDevice device, int combination) {
       Ref::Own(PyObject_CallMethod(bound, "resolve", "(ii)i", device.type, device.id, combination));
   unsigned long long library, kernel;
   const char* target;
-  Check(PyArg_ParseTuple(answer, "KKs", &library, &kernel, &target));
+  int on_host;
+  Check(PyArg_ParseTuple(answer, "KKsp", &library, &kernel, &target, &on_host));
   const Choice wanted{reinterpret_cast<const OwLibrary*>(library),
-                      reinterpret_cast<const OwKernel*>(kernel), target};
+                      reinterpret_cast<const OwKernel*>(kernel), target, on_host != 0};
   const Choice* choice = nullptr;
   for (const Choice& known : choices_) {
-    if (known.kernel == wanted.kernel && known.target == wanted.target) choice = &known;
+    if (known.kernel == wanted.kernel && known.target == wanted.target &&
+        known.on_host == wanted.on_host)
+      choice = &known;
   }
   if (!choice) choice = &choices_.emplace_back(wanted);
   if (seen_generation_ != asked_in) chosen_.clear();

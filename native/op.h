@@ -14,6 +14,7 @@ struct Choice {
   const OwLibrary* library;
   const OwKernel* kernel;
   std::string target;
+  bool on_host;  // the device has no kernel, and the CPU's takes its place
 };
 
 struct Op {

@@ -63,7 +63,8 @@ struct Plan {
 
   struct Keyword {
     Ref name;
-    int index;  // of an argument; the two after the last are `out=` and `device=`
+    int index;  // of an argument; the two after the last are `out=` and `device=`, and then come
+                // the results
   };
 
   Ref name, signature;

@@ -83,7 +83,7 @@ inline Ref TypeName(PyObject* object) {
 
 // The classes of opwright.errors, set when the module is imported.
 struct Errors {
-  PyObject *argument, *kernel, *unavailable;
+  PyObject *argument, *kernel, *unavailable, *device, *device_memory;
 };
 inline Errors errors;
 

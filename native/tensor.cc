@@ -9,21 +9,6 @@ namespace {
 
 constexpr int32_t kPinnedHost = 3, kManaged = 13;  // DLPack's device numbers
 
-// The addresses that a tensor spans.
-struct Extent {
-  int64_t begin, end;
-
-  explicit Extent(const Tensor& tensor) {
-    const int64_t item = ItemSize(tensor.dtype);
-    begin = reinterpret_cast<intptr_t>(tensor.view.data);
-    end = begin + item;
-    for (int i = 0; i < tensor.view.ndim; ++i) {
-      const int64_t reach = (tensor.shape[i] - 1) * tensor.strides[i] * item;
-      (reach < 0 ? begin : end) += reach;
-    }
-  }
-};
-
 // Decides whether a total is some sum of step * count, with each count between 0 and its limit.
 class Sums {
  public:

@@ -38,6 +38,21 @@ struct Tensor {
   }
 };
 
+// The addresses that a tensor spans.
+struct Extent {
+  int64_t begin, end;
+
+  explicit Extent(const Tensor& tensor) {
+    const int64_t item = ItemSize(tensor.dtype);
+    begin = reinterpret_cast<intptr_t>(tensor.view.data);
+    end = begin + item;
+    for (int i = 0; i < tensor.view.ndim; ++i) {
+      const int64_t reach = (tensor.shape[i] - 1) * tensor.strides[i] * item;
+      (reach < 0 ? begin : end) += reach;
+    }
+  }
+};
+
 inline bool operator==(OwDevice a, OwDevice b) { return a.type == b.type && a.id == b.id; }
 inline bool operator!=(OwDevice a, OwDevice b) { return !(a == b); }
 inline constexpr OwDevice kCpu = {OW_DEVICE_CPU, 0};

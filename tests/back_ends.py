@@ -21,14 +21,22 @@ from support import (
 
 import opwright
 from opwright import _native
+from opwright.frameworks import plugged
+from opwright.frameworks.device_array import over
 from opwright.targets.driver import probe_apart
 
-PROJECT = TESTS / "projects/conformance"
+PROJECT = REPOSITORY / "src/opwright/testing/conformance"
+STRICT = """\
+cxx-flags = ["-Wall", "-Wextra", "-Werror"]
+hipcc-flags = ["-Wall", "-Wextra", "-Werror"]
+nvcc-flags = ["-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"]
+"""
 LEVELS = ["x86-64", "x86-64-v3", "x86-64-v4"] if BASELINE == "x86-64" else [BASELINE]
 BACK_ENDS = [
     *LEVELS,
     "portable",
     "simt",
+    "opencl",
     "emulated-aarch64",
     pytest.param("gpu", marks=pytest.mark.gpu),
 ]
@@ -39,10 +47,10 @@ def _import(site, name):
     return importlib.import_module(name)
 
 
-def _renamed(folder, name):
+def strict_copy(folder, name="conformance"):
     project = copy_project(PROJECT, folder)
     with (project / "pyproject.toml").open("a") as file:
-        file.write(f'module = "{name}"\n')
+        file.write(f'{STRICT}module = "{name}"\n')
     return project
 
 
@@ -50,6 +58,17 @@ def _without_recording(project):
     """Under kernels/cpu/ the same sources need no `portable` library beside them."""
     shutil.move(project / "kernels/portable", project / "kernels/cpu")
     return project
+
+
+def same_layout_on(device, array):
+    """A copy with the same strides, in the middle of an allocation."""
+    reaches = [max(n - 1, 0) * s for n, s in zip(array.shape, array.strides, strict=True)]
+    before = array.itemsize - sum(min(reach, 0) for reach in reaches)
+    room = np.zeros(sum(map(abs, reaches)) + 2 * array.itemsize, "u1")
+    np.ndarray(array.shape, array.dtype, room, before, array.strides)[...] = array
+    there = opwright.to_device(room, device)
+    place = plugged.device_named(device)
+    return over(place, there.address + before, array.dtype, array.shape, array.strides, there)
 
 
 class Forced:
@@ -67,13 +86,13 @@ class Forced:
 class Elsewhere:
     """Moves the arguments to a device, and the results and the `mut` arguments back."""
 
-    def __init__(self, module, put, fetch):
-        self.module, self.put, self.fetch = module, put, fetch
+    def __init__(self, module, send, fetch):
+        self.module, self.send, self.fetch = module, send, fetch
 
     def __getattr__(self, name):
         def call(*args):
             function = getattr(self.module, name)
-            moved = [self.put(one) if isinstance(one, np.ndarray) else one for one in args]
+            moved = [self.send(one) if isinstance(one, np.ndarray) else one for one in args]
             results = function(*moved)
             for arg, given, own in zip(
                 _native.bound_op(function).op.args, args, moved, strict=True
@@ -88,16 +107,15 @@ class Elsewhere:
 
 
 class BackEnds(contextlib.ExitStack):
-    def __init__(self, make_folder):
+    def __init__(self, make_folder, once, install_opencl):
         super().__init__()
-        self.make_folder = make_folder
+        self.make_folder, self.once, self.install_opencl = make_folder, once, install_opencl
         self.get = functools.cache(self._get)
 
     @functools.cached_property
     def site(self):
-        return build_site(
-            copy_project(PROJECT, self.make_folder("cpu")), "--targets", ",".join(LEVELS)
-        )
+        words = "--targets", ",".join(LEVELS)
+        return self.once("conformance", lambda folder: build_site(strict_copy(folder), *words))
 
     @functools.cached_property
     def module(self):
@@ -111,7 +129,7 @@ class BackEnds(contextlib.ExitStack):
         return getattr(self, name.replace("-", "_"))()
 
     def simt(self):
-        project = _without_recording(_renamed(self.make_folder("simt"), "on_simt"))
+        project = _without_recording(strict_copy(self.make_folder("simt"), "on_simt"))
         flags = f"-O1 -DOW_SIMT -include {TESTS}/standins/simt.h"
         flags += " -fsanitize=alignment -fsanitize-undefined-trap-on-error"  # as a GPU does
         return _import(
@@ -122,7 +140,7 @@ class BackEnds(contextlib.ExitStack):
         from standins.remote import Remote
 
         compiler, qemu = need_tool("aarch64-linux-gnu-g++"), need_tool("qemu-aarch64")
-        project = _without_recording(copy_project(PROJECT, folder := self.make_folder("aarch64")))
+        project = _without_recording(strict_copy(folder := self.make_folder("aarch64")))
         site = build_site(project, "--machine", "arm64")
         assert next(project.glob("dist/*")).name.endswith("_aarch64.whl")
         flags = ["-Wall", "-Wextra", "-Werror", f"-I{REPOSITORY}/src/opwright/include"]
@@ -132,13 +150,19 @@ class BackEnds(contextlib.ExitStack):
         self.enter_context(remote.process)
         return remote
 
+    def opencl(self):
+        self.install_opencl()
+        return Elsewhere(
+            self.module, lambda array: same_layout_on("opencl", array), lambda array: array.numpy()
+        )
+
     def gpu(self):
         if problem := probe_apart().problem:
             pytest.skip(f"needs a GPU: {problem}")
         torch = need_module("torch")
-        module = opwright.load(_renamed(self.make_folder("gpu"), "on_gpu"))
+        module = opwright.load(strict_copy(self.make_folder("gpu"), "on_gpu"))
 
-        def put(array):
+        def send(array):
             """With the same strides and alignment, where torch can have them."""
             array = array if min(array.strides, default=0) >= 0 else array.copy()
             strides = [stride // array.itemsize for stride in array.strides]
@@ -155,4 +179,4 @@ class BackEnds(contextlib.ExitStack):
             flat = tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
             return flat.view(str(tensor.dtype).removeprefix("torch.")).reshape(tensor.shape)
 
-        return Elsewhere(module, put, fetch)
+        return Elsewhere(module, send, fetch)

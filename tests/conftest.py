@@ -1,8 +1,11 @@
 """Builds that many tests share."""
 
+import fcntl
 import importlib
 import os
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from back_ends import BackEnds
@@ -12,6 +15,7 @@ from support import (
     TESTS,
     build_site,
     copy_project,
+    missing,
     need_module,
     need_tool,
     need_toolkit,
@@ -27,19 +31,52 @@ for name in [*os.environ]:
 os.environ |= {"JAX_NUM_CPU_DEVICES": "2", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
+@pytest.fixture(scope="session")
+def common(tmp_path_factory):
+    """A folder for this run, which is the same for all its workers."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
 @pytest.fixture(scope="session", autouse=True)
-def cache(tmp_path_factory):
+def cache(common):
     """The user's own cache is left alone, and the tests share one Paddle shim."""
     usual = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     os.environ.setdefault("PIP_CACHE_DIR", f"{usual}/pip")
     os.environ.setdefault("HF_HOME", f"{usual}/huggingface")
-    os.environ["XDG_CACHE_HOME"] = str(folder := tmp_path_factory.mktemp("cache"))
+    os.environ["XDG_CACHE_HOME"] = str(folder := common / "cache")
     return folder
 
 
 @pytest.fixture(scope="session")
-def zoo_site(tmp_path_factory):
-    return build_site(copy_project(TESTS / "projects/zoo", tmp_path_factory.mktemp("zoo")))
+def once(common):
+    """once(name, make) has the first worker that asks call make(folder), and returns that path."""
+
+    def made(name, make):
+        with (common / f"{name}.lock").open("a+") as note:
+            fcntl.flock(note, fcntl.LOCK_EX)
+            note.seek(0)
+            if not (path := note.read()):
+                note.write(path := str(make(Path(tempfile.mkdtemp(prefix=name, dir=common)))))
+        return Path(path)
+
+    return made
+
+
+@pytest.fixture(scope="session")
+def site_of(once):
+    def built(project, *words, **options):
+        return once(
+            project.name,
+            lambda folder: build_site(copy_project(project, folder), *words, **options),
+        )
+
+    return built
+
+
+@pytest.fixture(scope="session")
+def zoo_site(site_of):
+    return site_of(TESTS / "projects/zoo")
 
 
 @pytest.fixture(scope="session")
@@ -49,8 +86,8 @@ def zoo(zoo_site):
 
 
 @pytest.fixture(scope="session")
-def slopes_site(tmp_path_factory):
-    return build_site(copy_project(TESTS / "projects/slopes", tmp_path_factory.mktemp("slopes")))
+def slopes_site(site_of):
+    return site_of(TESTS / "projects/slopes")
 
 
 @pytest.fixture(scope="session")
@@ -60,9 +97,8 @@ def slopes(slopes_site):
 
 
 @pytest.fixture(scope="session")
-def sparse_site(tmp_path_factory):
-    example = copy_project(REPOSITORY / "examples/sparse_ops", tmp_path_factory.mktemp("sparse"))
-    return build_site(example, "--targets", BASELINE)
+def sparse_site(site_of):
+    return site_of(REPOSITORY / "examples/sparse_ops", "--targets", BASELINE)
 
 
 @pytest.fixture(scope="session")
@@ -72,16 +108,45 @@ def sparse_ops(sparse_site):
 
 
 @pytest.fixture(scope="session")
-def ladder_site(tmp_path_factory):
+def ladder_site(site_of):
     if BASELINE != "x86-64":
         pytest.skip("needs an x86-64 CPU")
     need_toolkit()
-    return build_site(copy_project(TESTS / "projects/ladder", tmp_path_factory.mktemp("ladder")))
+    return site_of(TESTS / "projects/ladder")
 
 
 @pytest.fixture(scope="session")
-def back_ends(tmp_path_factory):
-    with BackEnds(tmp_path_factory.mktemp) as made:
+def opencl_site(site_of):
+    """The OpenCL plugin. This process finds it too."""
+    if not any(Path("/etc/OpenCL/vendors").glob("*.icd")):
+        missing("an OpenCL driver, such as pocl-opencl-icd,")
+    site = site_of(REPOSITORY / "plugins/opencl", env={"CXXFLAGS": "-Wall -Wextra -Werror"})
+    sys.path.append(str(site))
+    return site
+
+
+@pytest.fixture(scope="session")
+def quant_site(site_of):
+    return site_of(
+        REPOSITORY / "examples/quant_ops", "--targets", BASELINE, env={"CXXFLAGS": "-Werror"}
+    )
+
+
+@pytest.fixture(scope="session")
+def vendor_site(site_of, quant_site, opencl_site):
+    need_tool("clang-15")
+    return site_of(
+        REPOSITORY / "examples/quant_ops_opencl",
+        *("--targets", "opencl,opencl-spir"),
+        env={"PYTHONPATH": f"{quant_site}:{opencl_site}", "CXXFLAGS": "-Werror"},
+    )
+
+
+@pytest.fixture(scope="session")
+def back_ends(tmp_path_factory, once, request):
+    with BackEnds(
+        tmp_path_factory.mktemp, once, lambda: request.getfixturevalue("opencl_site")
+    ) as made:
         yield made
 
 
@@ -130,7 +195,9 @@ def ml_dtypes():
 
 
 @pytest.fixture(scope="session")
-def opwright_wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("opwright")
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", folder, REPOSITORY)
-    return wheel_in(folder)
+def opwright_wheel(once):
+    def build(folder):
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", folder, REPOSITORY)
+        return wheel_in(folder)
+
+    return once("opwright", build)

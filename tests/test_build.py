@@ -168,7 +168,7 @@ def test_a_mistake_in_a_kernel(tmp_path, old, new, words):
             "would replace or hide the project's tiny/ops.py",
         ),
         ('packages = ["tyni"]', {"src/tiny/a.py": ""}, "Did you mean 'tiny'?"),
-        ('extends = ["other"]', {}, "does not support"),
+        ('extends = ["other"]', {}, "no installed module of declared ops"),
         ("", {"ops.yaml": None}, "no op is declared"),
         ("", {"ops.yaml": DECLARATION + "  infer: tiny.shapes:f"}, "src/tiny/shapes.py"),
         (

@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_allclose, assert_array_equal
 from support import python
 
-from opwright import KernelError, random
+from opwright import DeviceError, KernelError, random
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 seeded = settings(
@@ -109,6 +109,24 @@ def test_other_conversions(ops):
     assert ops.convert(np.array([-2.9, 2.9, 30000], "f4"), "int16").tolist() == [-2, 2, 30000]
     assert ops.convert(np.array([2**32 - 1], "u4"), "float32").tolist() == [2**32]
     assert ops.convert(np.array([0.1], "f2"), "float64").tolist() == [float(np.float16(0.1))]
+
+
+def test_a_cast_gives_what_a_tensor_of_that_dtype_would_hold(ops):
+    x = np.array([1.0003, 3e5, -0.0, 1e-7, 0.3, 448, 500, np.nan, -np.inf], "f4")
+    i = np.array([2**24 + 1, -129, 128, -1, 2**40 + 3, 2**62 + 1, 0, 65536, -(2**63)])
+    reals, integers = ops.narrowed(x, i)
+    narrow = ("float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
+    assert_array_equal(reals, [*(wide(x.astype(dtype)) for dtype in narrow), np.full(9, 3.375)])
+    want = [*(i.astype(dtype) for dtype in ("i1", "u2", "u4", "i4")), i, np.full(9, 10**10 + 1)]
+    assert_array_equal(integers, want)
+
+
+@pytest.mark.parametrize("length", [0, 1, 37])
+def test_extremes_of_narrow_integers_and_of_nothing(ops, length):
+    x = np.random.default_rng(0).integers(-1, 30, (9, length), "i1")
+    some, every, lengths, most = ops.flags(x)
+    assert_array_equal([some, every, lengths], [(x > 0).any(1), (x > 0).all(1), [length] * 9])
+    assert_array_equal(most, x.max(1, keepdims=True, initial=-128))
 
 
 # The rows of `maths`, each with the most ulps that it may be out by.
@@ -227,9 +245,9 @@ def test_reductions_over_any_axes(ops, data, shape, dtype):
     x, axes = data.draw(arrays(shape, dtype)), data.draw(hnp.valid_tuple_axes(len(shape)))
     total, most, least = ops.reduce(x, list(axes))
     assert_close(total, wide(x).sum(axes), 10)
-    if dtype != "int32" or all(shape):
-        assert_close(most, wide(x).max(axes, initial=-np.inf))
-        assert_close(least, wide(x).min(axes, keepdims=True, initial=np.inf))
+    low, high = (-(2**31), 2**31 - 1) if dtype == "int32" else (-np.inf, np.inf)
+    assert_close(most, wide(x).max(axes, initial=low))
+    assert_close(least, wide(x).min(axes, keepdims=True, initial=high))
 
 
 def test_long_sums_stay_accurate(ops):
@@ -270,11 +288,10 @@ def test_gather_and_scatter_add(ops, indexing):
 def test_an_index_out_of_range_is_an_error(ops, bad, request):
     if "gpu" in request.node.name:
         pytest.skip("on a GPU it ends the process's use of CUDA")
+    kind = DeviceError if "opencl" in request.node.name else KernelError  # when it is fetched
     x, indices = np.ones(3, "f4"), np.array([0, bad])
     for call in (lambda: ops.take(x, indices, 0), lambda: ops.put(x, x[:2].copy(), indices, 0)):
-        with pytest.raises(
-            KernelError, match=f"the index {bad} is out of range for an axis of size 3"
-        ):
+        with pytest.raises(kind, match=f"the index {bad} is out of range for an axis of size 3"):
             call()
 
 
@@ -310,6 +327,8 @@ def test_top_k_and_sort(ops, data, rows, length, dtype, largest):
         ("output", "an output must have the whole shape"),
         ("narrow", "2 elements from 1 in steps of 2 do not fit an axis of size 3"),
         ("reshape", "needs a contiguous tensor"),
+        ("order", "ow::map: an output is an input in another order"),
+        ("in place", "ow::top_k: its output cannot be one of its inputs"),
         ("axis", "axis 3 is out of range"),
     ],
 )

@@ -167,6 +167,54 @@ def test_opwright_test_passes_the_example(installed, example_wheel):
     assert " 0 failed" in output
 
 
+def test_the_example_runs_on_a_plugin_that_is_installed_later(
+    installed, example_wheel, opencl_site
+):
+    installed.pip("install", wheel_in(opencl_site.parent / "dist"))
+    code = """if True:
+        import llm_ops, numpy as np, opwright
+        x, g, v, heads, table = (
+            np.random.default_rng(seed).normal(size=shape).astype("f4")
+            for seed, shape in enumerate([(3, 72), (3, 72), 72, (3, 2, 8), (5, 8)])
+        )
+        calls = {
+            "rms_norm": (x, v),
+            "rms_norm_grad": (x, v, g, 1e-6),
+            "fused_add_rms_norm": (x, g, v),
+            "layer_norm": (x, v, v),
+            "layer_norm_grad": (x, v, [72], g, 1e-6),
+            "silu_and_mul": (x,),
+            "silu_and_mul_grad": (x, g[:, :36]),
+            "gelu": (x, True),
+            "gelu_grad": (x, g, False),
+            "softmax": (x,),
+            "softmax_grad": (x, g),
+            "dropout": (x, np.array(7)),
+            "dropout_grad": (g, np.array(7), 0.5),
+            "rotary_embedding": (np.arange(3), heads, None, table),
+        }
+        def arrays(op, args, device):
+            args = [opwright.to_device(a, device) if hasattr(a, "dtype") else a for a in args]
+            made = op(*args)
+            both = [*args, *(made if isinstance(made, tuple) else [made])]
+            return [opwright.to_device(one, "cpu") for one in both if hasattr(one, "dtype")]
+        for name, args in calls.items():
+            found = (arrays(getattr(llm_ops, name), args, device) for device in ("opencl", "cpu"))
+            for got, want in zip(*found, strict=True):
+                np.testing.assert_allclose(got, want, 1e-5, 1e-5, err_msg=name)
+        print(set(llm_ops.__all__) - set(calls))
+    """
+    env = {"OPWRIGHT_FALLBACK": "error"}
+    assert installed.run("-c", code, env=env) == "{'get_padding_offset'}\n"
+
+
+@pytest.mark.slow
+def test_opwright_test_passes_the_example_on_opencl(installed, example_wheel, opencl_site):
+    installed.pip("install", wheel_in(opencl_site.parent / "dist"))
+    words = ("test", example_wheel.parents[1], "--device", "opencl", "--targets", BASELINE)
+    assert "20 passed, 0 failed, 1 untested" in installed.run("-m", "opwright", *words)
+
+
 @on_x86
 @pytest.mark.parametrize(
     ("cpu", "target"), [("qemu64", "x86-64"), ("Nehalem", "x86-64"), ("Haswell", "x86-64-v3")]

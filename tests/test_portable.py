@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from back_ends import PROJECT
+from back_ends import strict_copy
 from support import (
     BASELINE,
     DECLARATION,
@@ -15,7 +15,6 @@ from support import (
     TESTS,
     build_site,
     cli,
-    copy_project,
     need_module,
     need_tool,
     need_toolkit,
@@ -194,7 +193,13 @@ def test_bench_gives_a_table_data_and_a_plot(mixed, tmp_path):
         ("return 2 * x;", "return x % 2;", 6, "take integers, not floats"),
         ("return 2 * x;", "return ow::results(x, x);", 12, "a value for each output"),
         ("out, x);", "x, out);", 12, "the output comes before the inputs"),
-        ("out, x);", "out, x, x);", 12, "a parameter for each input"),
+        ("out, x);", "out, x, x);", 12, "a type parameter of its own for each input"),
+        ("return 2 * x;", "return ow::max(x, 0);", 6, "use ow::maximum or ow::minimum"),
+        ("return 2 * x;", "return ow::sum(x, 0);", 6, "For other axes, use ow::sum_to"),
+        ("return 2 * x;", "return x * x.size();", 6, "ow::length(row)"),
+        ("return 2 * x;", "return x * y;", 6, "was not declared"),
+        ("Twice{}", "[](auto v) { return v; }", 12, "a lambda cannot be a functor"),
+        ("map(ctx, ", "map(", 12, "A step takes the context"),
         ("out, x);", "out, x.data());", 12, "must be a tensor, a number or an index"),
     ],
 )
@@ -245,9 +250,17 @@ def test_projects_share_the_objects_of_opwrights_own_sources(tmp_path, mixed):
 @pytest.mark.parametrize("target", ["sm_80", "gfx90a"])
 def test_every_part_compiles_for_gpus_without_a_warning(tmp_path, target):
     need_toolkit() if target == "sm_80" else need_tool("hipcc")
-    site = build_site(copy_project(PROJECT, tmp_path), "--targets", target)
+    site = build_site(strict_copy(tmp_path), "--targets", target)
     library = json.loads((site / "conformance/manifest.json").read_text())["libraries"][0]
-    assert (library["images"], len(library["kernels"])) == ([target], 13)
+    assert (library["images"], len(library["kernels"])) == ([target], 15)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "gfx90a"])
+def test_a_functor_that_a_gpu_cannot_call_is_refused(tmp_path, target):
+    need_toolkit() if target == "sm_80" else need_tool("hipcc")
+    files = {"kernels/portable/double.cc": PORTABLE.replace("OW_FN ", "")}
+    output = cli("build", portable_project(tmp_path, files=files), "--targets", target, status=1)
+    assert output.endswith("error: a functor's operator() must be marked OW_FN, for GPUs.\n")
 
 
 @on_x86

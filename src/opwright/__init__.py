@@ -5,7 +5,10 @@ from __future__ import annotations
 from opwright.errors import (
     ArgumentError,
     BuildError,
+    DeviceError,
+    DeviceMemoryError,
     Error,
+    FallbackWarning,
     GradientError,
     KernelError,
     UnavailableError,
@@ -13,8 +16,12 @@ from opwright.errors import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from opwright.frameworks.device_array import DeviceArray, to_device
+    from opwright.frameworks.paddle_device import enable_paddle_device
     from opwright.loader import load
+    from opwright.plugins import Plugin, Toolchain
     from opwright.runtime.explain import Explanation, explain
+    from opwright.runtime.listing import DeviceInfo, devices
     from opwright.runtime.machine import use
 
 __version__ = "0.2.0"
@@ -22,18 +29,35 @@ __version__ = "0.2.0"
 __all__ = [
     "ArgumentError",
     "BuildError",
+    "DeviceArray",
+    "DeviceError",
+    "DeviceInfo",
+    "DeviceMemoryError",
     "Error",
     "Explanation",
+    "FallbackWarning",
     "GradientError",
     "KernelError",
+    "Plugin",
+    "Toolchain",
     "UnavailableError",
+    "devices",
+    "enable_paddle_device",
     "explain",
     "load",
+    "to_device",
     "use",
 ]
 
 # Every ops package imports this module, so the rest is imported when it is first asked for.
 _LAZY = {
+    "DeviceArray": "opwright.frameworks.device_array",
+    "to_device": "opwright.frameworks.device_array",
+    "enable_paddle_device": "opwright.frameworks.paddle_device",
+    "Plugin": "opwright.plugins",
+    "Toolchain": "opwright.plugins",
+    "DeviceInfo": "opwright.runtime.listing",
+    "devices": "opwright.runtime.listing",
     "Explanation": "opwright.runtime.explain",
     "explain": "opwright.runtime.explain",
     "load": "opwright.loader",

@@ -40,3 +40,33 @@ def forget_choices() -> None:
 
 def cpu_registers() -> tuple[int, int, int, int]:
     """CPUID 1 ECX, 7 EBX and 0x80000001 ECX, then XCR0. Zeros on other processors."""
+
+class Array:
+    def _fields(self) -> tuple[tuple[int, int], int, tuple[int, ...], tuple[int, ...], int]:
+        """Its device, dtype number, shape, strides in elements, and address."""
+
+def start_plugin(path: bytes, name: str, /) -> tuple[int, int, int, bool]:
+    """Its device type, number of devices and table, and if it runs programs. Raises OSError."""
+
+def close_plugins() -> None:
+    """Wait for their devices, and never call them again."""
+
+def describe_device(device: tuple[int, int], /) -> tuple[bytes, bytes, int, int]:
+    """The fields of its OwDeviceInfo."""
+
+def device_array(
+    kind: type[Array],
+    device: tuple[int, int],
+    dtype: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...] = ...,
+    address: int = ...,
+    owner: object = ...,
+    /,
+) -> Any:
+    """An array in new memory, or with strides, in memory that `owner` keeps."""
+
+def device_copy(
+    device: tuple[int, int], direction: int, to: int, source: int, size: int, /
+) -> None: ...
+def synchronize(device: tuple[int, int], /) -> None: ...

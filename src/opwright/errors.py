@@ -37,6 +37,24 @@ class GradientError(Error, RuntimeError):
     __module__ = "opwright"
 
 
+class DeviceError(Error, RuntimeError):
+    """A plugin's device failed in a copy, or in work that was queued earlier."""
+
+    __module__ = "opwright"
+
+
+class DeviceMemoryError(DeviceError, MemoryError):
+    """A plugin's device has no room."""
+
+    __module__ = "opwright"
+
+
+class FallbackWarning(RuntimeWarning):
+    """An op has no kernel for a plugin's device, and runs on the CPU."""
+
+    __module__ = "opwright"
+
+
 class BuildError(Error):
     """A project cannot be built."""
 

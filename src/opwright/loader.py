@@ -12,6 +12,7 @@ from opwright import _native
 from opwright.build.builder import Options
 from opwright.build.report import Reporter
 from opwright.dist.stage import stage
+from opwright.errors import BuildError
 from opwright.project.project import read_project
 
 _on_path: dict[Path, str] = {}  # the folder that each loaded project has on sys.path
@@ -26,6 +27,11 @@ def load(
     `sys.modules`. Functions taken from the old module keep running the old kernels.
     """
     project = read_project(Path(folder))
+    if not project.ops and not project.extensions:
+        raise BuildError(
+            f"{folder} is only a device plugin, which is found once it is installed. Run: "
+            f"pip install {folder}"
+        )
     asked = targets or (None if os.environ.get("OPWRIGHT_TARGETS", "").strip() else "native")
     home, built = stage(project, Options(asked, "opwright.load"), Reporter(quiet=not verbose))
     previous = _on_path.get(project.root)
@@ -40,8 +46,7 @@ def load(
         importlib.invalidate_caches()
     module = importlib.import_module(project.module if project.ops else built.manifests[0].module)
     for op in project.ops.values():
-        if (
-            op.infer
-        ):  # imported now, or a later load would size this one's results with its own code
+        # It is imported now, or a later load would size this one's results with its own code.
+        if op.infer and op.name not in project.extended:
             _ = _native.bound_op(getattr(module, op.name)).infer
     return module

@@ -15,11 +15,12 @@ from opwright.errors import UnavailableError
 from opwright.schema.declare import declare
 from opwright.schema.model import Op
 from opwright.schema.source import Location, Problems
-from opwright.targets.names import TargetError, parse_target
+from opwright.targets.names import TargetError, declare_target, parse_target
 from opwright.targets.rules import Version, parse_version
 
 FILE_NAME = "manifest.json"
 FORMAT = 1
+EXTENDS_FOLDER = "opwright_extends"  # at the top of a wheel: see runtime/extenders.py
 KERNEL_ABI = 1  # OW_ABI_VERSION in abi.h
 
 _Record = TypeVar("_Record", "Declared", "Export", "Kernel", "Library", "Linkage", "Manifest")
@@ -30,6 +31,7 @@ class Declared:
     file: str
     line: int
     declaration: dict[str, Any]  # as it was written
+    extends: str | None = None  # the module that declares it, if that is another
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Kernel:
     source: str  # file:line
     record: int  # its place among the library's records
     signature: str
+    rank: list[int] | None = None  # of its folder: the greater is the more specific
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,7 @@ class Library:
     kernels: list[Kernel]
     framework: Linkage | None = None
     part: str | None = None  # the wheel that holds it, if that is not the module's own
+    device: str | None = None  # the plugin that its targets belong to
 
     @property
     def toolkit_version(self) -> Version | None:
@@ -152,7 +156,7 @@ def _library(written: dict[str, Any]) -> Library:
     kernels = [_record(Kernel, kernel) for kernel in written["kernels"]]
     library = _record(Library, written, kernels=kernels, framework=linkage)
     for name in {*library.targets, *(kernel.target for kernel in library.kernels)}:
-        parse_target(name)
+        declare_target(name, library.device) if library.device else parse_target(name)
     parse_version(library.toolkit or "0")
     return library
 

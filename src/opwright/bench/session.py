@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,11 +17,11 @@ from opwright.build.builder import Options
 from opwright.build.report import Reporter
 from opwright.dist.stage import stage
 from opwright.errors import BuildError, Error, choices
-from opwright.frameworks.operator import Operator, operator_of, tensors_of
+from opwright.frameworks.operator import Operator, tensors_of
 from opwright.project.project import read_project
 from opwright.testing import arrays
 from opwright.testing.cases import Cases
-from opwright.testing.checks import device_for
+from opwright.testing.checks import device_for, operators_of
 from opwright.testing.outcome import Failed, Untested
 from opwright.testing.reference import Reference
 
@@ -54,16 +53,19 @@ class Bench:
             raise BuildError(f"{project.module} has no op '{name}'. {choices(name, project.ops)}")
         home, built = stage(project, Options(targets, only_here=True), reporter)
         sys.path.insert(0, str(home))
-        module = importlib.import_module(project.module)
-        operators = {name: operator_of(getattr(module, name)) for name in project.ops}
+        operators = operators_of(
+            [project.module, *{base.module for base in project.extended.values()}]
+        )
         self.cases = Cases(operators, Reference(project.root), 0, call_on_cpu)
-        self.operators = [operators[name] for name in ops or operators]
+        self.operators = [operators[name] for name in ops or built.manifests[0].ops]
         self.skipped = [f"{name} {reason}" for name, reason in built.left_out.items()]
         self.failed = False
         # On the CPU, `portable` is interpreted, so its times would say nothing.
         self.targets = [
             t for one in built.manifests[0].libraries for t in one.targets if t != "portable"
         ]
+        if not self.targets:
+            self._skip("portable: on the CPU it is interpreted. Name a target such as native.")
 
     def timings(
         self, dtypes: Sequence[str], sizes: Sequence[Size], seconds: float

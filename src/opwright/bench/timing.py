@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opwright import _native
+from opwright.frameworks import device_array, plugged
 from opwright.frameworks.adapter import CPU, Device
 from opwright.frameworks.operator import Operator, listed, map_tensors, tensors_of
 from opwright.testing import arrays
@@ -47,6 +49,14 @@ class Place(NamedTuple):
 def place_of(device: Device) -> Place:
     if device == CPU:
         return Place(lambda array: array, np.copyto, int)
+    if plugged.is_plugged(device):
+        return Place(
+            lambda array: device_array.upload(array, device),
+            lambda to, source: _native.device_copy(
+                device, plugged.WITHIN_DEVICE, to.address, source.address, to.nbytes
+            ),
+            lambda: _native.synchronize(device),
+        )
     import torch
 
     def put(array: Any) -> Any:

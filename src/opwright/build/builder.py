@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from opwright import plugins
 from opwright.build import coverage
 from opwright.build.binary import Binary
 from opwright.build.declared import DeclaredPart
+from opwright.build.device import DevicePart
 from opwright.build.diagnose import diagnose
 from opwright.build.extensions.module import ExtensionPart
 from opwright.build.libraries import Part
@@ -20,6 +22,7 @@ from opwright.build.ninja import run_steps
 from opwright.build.report import Reporter, show_size, table
 from opwright.build.selection import Needs, Selection, select_targets
 from opwright.build.workspace import Workspace, workspace
+from opwright.codegen.device import LIBRARY as DEVICE_LIBRARY
 from opwright.errors import BuildError, fail_on
 from opwright.manifest import Manifest
 from opwright.project.project import Project
@@ -57,6 +60,9 @@ class Built:
                 ops = f"{len({kernel.op for kernel in library.kernels})} of {len(one.ops)}"
                 path = f"{one.module.replace('.', '/')}/{library.path}"
                 rows.append(("+".join(library.targets), ops, show_size(library.bytes), path))
+        for name, file in self.files.items():
+            if isinstance(file, Path) and file.name == DEVICE_LIBRARY:
+                rows.append(("(the plugin)", "-", show_size(file.stat().st_size), name))
         return table(rows)
 
 
@@ -75,7 +81,10 @@ def build(project: Project, options: Options, reporter: Reporter) -> Iterator[Bu
     coverage.check_sources(project)
     with workspace(project.root, reporter, options.machine) as space:
         parts = parts_of(project, space, reporter)
-        selection = _select(project, parts, options, space, reporter)
+        selection = (
+            _select(project, parts, options, space, reporter) if parts else Selection([], "")
+        )
+        device = project.device and DevicePart(project.device, project.settings.flags, space)
         groups = selection.groups
         for part in parts:
             part.plan(groups)
@@ -91,6 +100,9 @@ def build(project: Project, options: Options, reporter: Reporter) -> Iterator[Bu
         fail_on(_registered_twice(manifests, reporter))
         files = {name: content for module in modules for name, content in module.files().items()}
         binaries = [binary for module in modules for binary in module.binaries]
+        if device:
+            own, library = device.finish()
+            files, binaries = files | own, [*binaries, library]
         yield Built(
             files,
             manifests,
@@ -146,6 +158,9 @@ def _select(
     devices = {target.device for target in targets}
     compilers: list[object] = [space.compiler, *([space.toolkit] if "cuda" in devices else ())]
     compilers += [space.hip] if "hip" in devices else []
+    compilers += filter(
+        None, (plugins.toolchain(t.device).version(t.name) for t in targets if t.plugged)
+    )
     reporter.say(f"Compilers: {', '.join(map(str, compilers))}")
     return selection
 

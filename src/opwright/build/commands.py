@@ -7,6 +7,7 @@ import re
 import shutil
 from collections.abc import Sequence
 
+from opwright import plugins
 from opwright.build import hip
 from opwright.build.compiler import Compiler, environment_flags, level_flags, words_of
 from opwright.build.workspace import Workspace, digest
@@ -55,6 +56,10 @@ def _code_flags(space: Workspace, compiler: Compiler, target: Target, isolated: 
     ]
 
 
+def _plugin_includes(target: Target) -> list[str]:
+    return [f"-I{folder}" for folder in plugins.toolchain(target.device).include_dirs]
+
+
 def host_command(
     space: Workspace, flags: Flags, target: Target, language: str, isolated: bool = True
 ) -> list[str]:
@@ -72,6 +77,7 @@ def host_command(
         *(["-ftrack-macro-expansion=0"] if compiler.family == "gcc" else []),
         *_includes(flags, space.toolkit.include_dirs if target.device == "cuda" else ()),
         *_DEVICE_FLAGS.get(target.device, ()),
+        *(["-DOW_RECORD", *_plugin_includes(target)] if target.plugged else ()),
         *(f"-D{define}" for define in flags.defines),
         *own,
         *_code_flags(space, compiler, target, isolated),
@@ -158,6 +164,14 @@ def compile_source(
     """Plan to compile a source for the targets of one library. Returns the object's path."""
     if language in ("cuda", "hip") and (reason := unbuildable_name(path, language)):
         raise BuildError(reason)
+    if targets[0].plugged and language == targets[0].device:
+        toolchain, name = plugins.toolchain(language), targets[0].name
+        command = [*map(str, toolchain.compiler(name)), *_plugin_includes(targets[0])]
+        command += [
+            *(f"-I{folder}" for folder in flags.include_dirs),
+            *(f"-D{define}" for define in flags.defines),
+        ]
+        return space.compile(path, command, name, toolchain.version(name), stamp=name)
     if language == "hip":
         return space.compile(
             path, hip_command(space, flags, targets[0]), targets[0].name, space.hip
@@ -196,7 +210,7 @@ def link_command(space: Workspace, flags: Flags) -> list[str]:
     ]
 
 
-def link_libraries(space: Workspace, flags: Flags, device: str) -> list[str]:
+def link_libraries(space: Workspace, flags: Flags, device: str, plugged: bool = False) -> list[str]:
     """A CPU library never links CUDA's or ROCm's, so that it loads where they are absent."""
     folders, names = list(flags.library_dirs), list(flags.libraries)
     if device == "cuda":
@@ -205,6 +219,9 @@ def link_libraries(space: Workspace, flags: Flags, device: str) -> list[str]:
         names = [name for name in names if name != "cudart"] + ["cudart_static", "dl", "rt"]
     else:
         names = [name for name in names if not _CUDA_LIBRARY.match(name)]
+    if plugged:
+        folders += map(str, plugins.toolchain(device).library_dirs)
+        names += plugins.toolchain(device).libraries
     if device == "hip":
         folders, names = [*space.hip.library_dirs, *folders], [*names, "amdhip64"]
     else:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from opwright.build.binary import Binary, Record
 from opwright.codegen.signatures import expected_signature, signature_hash
-from opwright.errors import fail_on, suggest
+from opwright.errors import BuildError, fail_on, suggest
 from opwright.manifest import Kernel, Library
 from opwright.project.project import Project
 from opwright.schema.model import Op
@@ -35,10 +35,20 @@ def _no_kernel(op: Op, project: Project) -> str:
     )
 
 
+def _own(project: Project) -> list[Op]:
+    """The ops that the project must have kernels for."""
+    return [op for op in project.ops.values() if op.name not in project.extended]
+
+
 def check_sources(project: Project) -> None:
     """Fail before compiling, if some op is registered nowhere."""
     registered = {one.op for source in project.sources for one in source.registrations}
-    fail_on(_no_kernel(op, project) for op in project.ops.values() if op.name not in registered)
+    fail_on(_no_kernel(op, project) for op in _own(project) if op.name not in registered)
+    if project.extended and not registered:
+        raise BuildError(
+            "pyproject.toml: the project extends another, and has no kernel under kernels/. "
+            "Add one."
+        )
 
 
 def unbuilt_sources(project: Project, targets: Sequence[Target]) -> Iterator[str]:
@@ -95,7 +105,15 @@ def winners(project: Project, group: Group, binary: Binary) -> list[Kernel]:
                     break
             if won:
                 kernels.append(
-                    Kernel(record.op, target.name, won, record.at, record.index, record.signature)
+                    Kernel(
+                        record.op,
+                        target.name,
+                        won,
+                        record.at,
+                        record.index,
+                        record.signature,
+                        list(sources[record.source].rank),
+                    )
                 )
         if not best:
             problems.append(
@@ -121,13 +139,11 @@ def gaps(
         for one in s.registrations
         if one.certain
     }
-    fail_on(
-        _no_kernel(op, project) for op in project.ops.values() if op.name not in built | elsewhere
-    )
-    # Nobody asks for `portable`, and where it lacks a kernel a plugin's device uses the CPU's.
-    asked = [target for target in targets if target != PORTABLE]
+    fail_on(_no_kernel(op, project) for op in _own(project) if op.name not in built | elsewhere)
+    # Where a plugin's device lacks a kernel, it falls back to another.
+    asked = [target for target in targets if target != PORTABLE and not target.plugged]
     fail_on(_gradients_without_kernels(project, asked, covered))
-    for op in project.ops.values():
+    for op in _own(project):
         lacking: dict[str, list[str]] = {}
         for target in targets:
             have = covered.get((op.name, target.name), set())
@@ -148,7 +164,7 @@ def gaps(
 def _gradients_without_kernels(
     project: Project, targets: Sequence[Target], covered: dict[tuple[str, str], set[int]]
 ) -> Iterator[str]:
-    for op in project.ops.values():
+    for op in _own(project):
         if op.backward is None:
             continue
         backward = project.ops[op.backward]

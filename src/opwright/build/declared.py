@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
 from pathlib import Path
@@ -66,8 +67,12 @@ class DeclaredPart:
             )
         for gap in coverage.gaps(project, [t for group in self.paths for t in group], libraries):
             self.reporter.note(gap)
-        ops = list(project.ops.values())
+        ops = [op for op in project.ops.values() if op.name not in project.extended]
         declared = {op.name: Declared(op.at.file, op.at.line, json.loads(op.written)) for op in ops}
+        served = {kernel.op for library in libraries for kernel in library.kernels}
+        for name, base in project.extended.items():
+            if name in served:
+                declared[name] = dataclasses.replace(base.ops[name], extends=base.module)
         manifest = make_manifest(project, project.module, declared, libraries)
         shipped = [*binaries.values(), *map(read_binary, self.shims)]
         return Module(manifest, module_text(project.module, ops), stub_text(ops), shipped)
@@ -131,7 +136,7 @@ class DeclaredPart:
             library_name(group),
             f"link {group_name(group)} ({device})",
             command,
-            commands.link_libraries(space, flags, device),
+            commands.link_libraries(space, flags, device, bool(group[0].plugged)),
             list(folders.values()),
             [self.support.object(name, device) for name in sorted(support)],
             [exports, *commands.linked_files(space, flags)],

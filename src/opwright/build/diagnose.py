@@ -41,6 +41,22 @@ _OPAQUE_ADVICE = (
     "A functor's values are opaque: bind each once with auto, call ow:: functions in place of "
     "std:: ones, and write ow::where(condition, a, b) in place of if and ?:."
 )
+# For the first error in the user's own file, the advice that fits it.
+_NO_MATCH = r"no matching function for call to ."
+_ADVICE = {
+    r"\bm(ax|in)\W (is not a member of|in namespace) .ow": (
+        "For two values use ow::maximum or ow::minimum, and for a row ow::amax or ow::amin."
+    ),
+    rf"{_NO_MATCH}(sum|mean|amax|amin)\(value": (
+        "It takes one row, which is the last axis. For other axes, use ow::sum_to and its kin."
+    ),
+    rf"{_NO_MATCH}(map|rows|(sum|max|min)_to)\((?!ow::Context).*ow::(Out|Mut|detail)": (
+        "A step takes the context, then the functor, the output and the inputs."
+    ),
+    r"value\W has no member named .(size|shape)": "A row's length is ow::length(row).",
+    r"inconsistent deduction.*value": "Return once, and choose with ow::where(condition, a, b).",
+}
+_HOST_ONLY = re.compile(r"portable/plan\.h.*error.*(calling a|reference to) __host__ function")
 _MOST_LINES = 150
 
 
@@ -101,11 +117,20 @@ def _misuse(output: str) -> str | None:
     found = re.search(r'opwright: (.*?)"?$', first[0]) if first else None
     if first is None:
         return None
-    if found is None:
+    if found is None and not _HOST_ONLY.search(first[0]):
         error = re.match(r"([^:(]+)[:(](\d+)\W[\d:]* error: (.*)", first[0])
-        if not error or not _OPAQUE.search(error[3]) or "include/opwright/" in error[1]:
+        if not error or "include/opwright/" in error[1]:
             return None
-        return f"{error[1]}:{error[2]}: error: {_without_opaque_types(error[3])}. {_OPAQUE_ADVICE}"
+        text = _without_opaque_types(error[3])
+        advice = next((words for sign, words in _ADVICE.items() if re.search(sign, text)), None)
+        if advice:
+            text = text.partition("; did you mean")[0]
+        elif text != error[3]:
+            advice = _OPAQUE_ADVICE
+        elif "opwright: the functor needs" not in output:  # which would only follow from this
+            return None
+        return f"{error[1]}:{error[2]}: error: {text}{f'. {advice}' if advice else ''}"
+    words = found[1] if found else "a functor's operator() must be marked OW_FN, for GPUs"
     # gcc lists the frames before the error, and clang and nvcc after it. The innermost comes first.
     before, after = (
         output[: first.start()].rpartition("In instantiation of")[2],
@@ -115,7 +140,7 @@ def _misuse(output: str) -> str | None:
     own = (place for place in places if not re.search(r"include/opwright/|^/usr/", place[0]))
     place = next(own, None)
     at = f"{place['file'] or place['of']}:{place['line'] or place['number']}: " if place else ""
-    return f"{at}error: {found[1].removesuffix('.')}."
+    return f"{at}error: {words.removesuffix('.')}."
 
 
 def _without_opaque_types(text: str) -> str:

@@ -36,7 +36,9 @@ class Module:
             **{binary.path.name: binary.path for binary in self.binaries},
         }
         folder = self.manifest.module.replace(".", "/")
-        return {f"{folder}/{name}": content for name, content in files.items()}
+        bases = sorted({one.extends for one in self.manifest.ops.values() if one.extends})
+        marks = {f"{manifest.EXTENDS_FOLDER}/{base}/{self.manifest.module}": b"" for base in bases}
+        return {**{f"{folder}/{name}": content for name, content in files.items()}, **marks}
 
 
 class Part(Protocol):
@@ -90,6 +92,7 @@ def describe_library(
         images=[image.name for image in binary.images],
         kernels=kernels,
         framework=linkage,
+        device=group[0].device if group[0].plugged else None,
     )
 
 

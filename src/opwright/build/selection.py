@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
+from opwright import plugins
 from opwright.build.hip import INSTALL_HIP, Hip, find_hip
 from opwright.build.toolkit import INSTALL, Toolkit
 from opwright.errors import BuildError, fail_on
@@ -21,6 +22,7 @@ from opwright.targets.names import (
     TargetError,
     baseline,
     group_name,
+    parse_target,
     parse_targets,
 )
 from opwright.targets.rocm import probe_rocm
@@ -90,7 +92,7 @@ class _Selector:
             groups, origin = self.from_project(settings)
         for group in (g for g in groups if g[0].machine not in (None, self.machine)):
             self.notes.append(
-                f"{group[0]} is skipped: CXX compiles for {self.machine}, and a "
+                f"{group[0]} is skipped: this build is for {self.machine}, and a "
                 "wheel has one platform. For its own wheel, build with --machine "
                 f"{group[0].machine}"
             )
@@ -122,6 +124,7 @@ class _Selector:
                 groups += self.default_gpus()
             if "hip" in self.needs.devices:
                 groups += self.default_amd_gpus()
+            groups += [(target,) for target in self.for_plugins()]
         else:
             groups, origin = (
                 self.groups(lambda: settings.targets or [], settings.targets_at),
@@ -172,6 +175,15 @@ class _Selector:
         targets = sorted({Target("hip", 0x90A), *own}, key=lambda target: target.level)
         return [(target,) for target in targets if self.needs.has_code_for(target)]
 
+    def for_plugins(self) -> list[Target]:
+        """The default target of each plugin that there is code for, and each target folder's."""
+        devices = sorted(set(self.needs.devices) - {"cpu", "cuda", "hip", "portable"})
+        firsts = [parse_target(plugins.toolchain(device).targets[0]) for device in devices]
+        own = sorted((target for target in self.needs.minimums if target.plugged), key=str)
+        return [
+            target for target in dict.fromkeys([*firsts, *own]) if self.needs.has_code_for(target)
+        ]
+
     def groups(
         self, read: Callable[[], list[Entry]], origin: str, only_gpus: bool = False
     ) -> list[Group]:
@@ -197,9 +209,14 @@ class _Selector:
     def expand(self, word: str, only_gpus: bool) -> list[Target]:
         if word.lower() == "native":
             amd = [] if only_gpus or not self.needs.serve("hip") else probe_rocm()[0]
-            if amd:
-                return [*[this_cpu()] * self.needs.serve("cpu"), *(gpu.own for gpu in amd)]
-            return self.native(only_gpus or not self.needs.serve("cpu"))
+            plugged = [] if only_gpus else self.for_plugins()
+            if amd or (plugged and not self.needs.serve("cuda")):
+                return [
+                    *[this_cpu()] * self.needs.serve("cpu"),
+                    *(gpu.own for gpu in amd),
+                    *plugged,
+                ]
+            return [*self.native(only_gpus or not self.needs.serve("cpu")), *plugged]
         if word.lower() in ("all", "all-major"):
             plain = self.toolkit(word).plain_targets()
             targets = [
@@ -275,7 +292,7 @@ def _obstacles(targets: list[Target]) -> dict[str, str]:
     found = {}
     amd = probe_rocm()[0] if any(target.device == "hip" for target in targets) else []
     by_kind: dict[str, Sequence[Hardware]] = {"cuda": gpus, "hip": amd, "cpu": [Cpu(this_cpu())]}
-    for target in (target for target in targets if target != PORTABLE):
+    for target in (target for target in targets if target.device in by_kind):
         devices = by_kind[target.device]
         reasons = [obstacle(target, None, device) for device in devices]
         if all(reasons):

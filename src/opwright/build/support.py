@@ -22,7 +22,7 @@ def needed_by(source: Source, target: Target) -> tuple[str, ...]:
     """The parts of portable.h that are no templates."""
     if not source.uses_portable:
         return ()
-    if target.device == "portable":
+    if target.device == "portable" or target.plugged:
         return "portable/plan.cc", "portable/record.cc"
     on_cpu = source.language_for(target) == "c++"
     return "portable/plan.cc", *("portable/cpu/loops.cc", "portable/cpu/indexed.cc") * on_cpu

@@ -90,6 +90,7 @@ class Workspace:
         *,
         after: Sequence[str] = (),
         output: str | None = None,
+        stamp: str | None = None,
     ) -> str:
         """Plan to compile `source`, unless that is planned already. Returns the object's path."""
         key = (source, *command)
@@ -102,7 +103,7 @@ class Workspace:
                 output or f"{self.folder}/objects/{variant}/{slug(source)}.o"
             )
             # An upgrade in place changes neither the command nor, always, the time of any file.
-            stamp = self.write(f"tools/{slug(command[0])}", str(tool))
+            stamp = self.write(f"tools/{slug(stamp or command[0])}", str(tool))
             line = (*command, "-MD", "-MF", f"{output}.d", "-c", source, "-o", output)
             self.steps.append(
                 Step(output, (source, stamp, *after), line, f"compile {shown} for {variant}", True)

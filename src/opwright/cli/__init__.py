@@ -47,6 +47,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
 
     new = command("new", "write a small project that builds and tests as it is")
     new.add_argument("name", metavar="NAME", help="the project's folder, such as my-ops")
+    new.add_argument("--device", action="store_true", help="write a device plugin in place of ops")
 
     def project_command(name: str, summary: str) -> argparse.ArgumentParser:
         parser = command(name, summary)
@@ -111,6 +112,12 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         help="for one call (default: 120)",
     )
 
+    test.add_argument(
+        "--device",
+        metavar="NAME",
+        help="test a plugin's device: with DIR's ops, or else with opwright's own suite",
+    )
+
     bench = project_command("bench", "time every op on every target that runs here")
     bench.add_argument("--op", action="append", metavar="A,B", help="only these ops")
     bench.add_argument(
@@ -147,6 +154,17 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     )
     inspect.add_argument("--json", action="store_true")
 
+    importing = command("import-paddle", "print declarations made from Paddle's")
+    importing.add_argument("ops", nargs="*", metavar="OP", help="default: all of them")
+    importing.add_argument(
+        "--from",
+        dest="files",
+        action="append",
+        type=Path,
+        metavar="PATH",
+        help="one of Paddle's YAML files, or their folder (default: the installed Paddle)",
+    )
+
     command("doctor", "show the compilers, devices and frameworks found, and what is missing")
     return parser, list(commands.choices)
 
@@ -166,7 +184,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
     try:
-        status: int = importlib.import_module(f"{__name__}.{arguments.command}").run(arguments)
+        status: int = importlib.import_module(
+            f"{__name__}.{arguments.command.replace('-', '_')}"
+        ).run(arguments)
         sys.stdout.flush()
     except UsageError as error:
         parser.error(str(error))

@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator
 from importlib import metadata
 
 import opwright
+from opwright import plugins
 from opwright.build.compiler import ask, environment_flags, find_compiler
 from opwright.build.hip import find_hip
 from opwright.build.ninja import find_ninja
 from opwright.build.report import show_size, table
 from opwright.build.toolkit import INSTALL, find_toolkit
 from opwright.errors import Error
+from opwright.runtime.listing import devices_of
 from opwright.runtime.machine import forced_target, thread_count
 from opwright.targets.cpu import this_cpu
 from opwright.targets.dialects import STANDARD_VARIABLES
@@ -86,7 +88,13 @@ def _gpus() -> Iterator[str]:
 def _rocm() -> Iterator[str]:
     yield str(find_hip() or "hipcc is not installed, so no gfx target can be built")
     gpus, problem = probe_rocm()
-    yield from map(str, gpus or [f"no GPU: {problem}"])
+    yield from list(map(str, gpus)) or [f"no GPU: {problem}"]
+
+
+def _plugins() -> Iterator[str]:
+    yield from [str(device) for name in plugins.names() for device in devices_of(name)] or [
+        "none is installed"
+    ]
 
 
 def _frameworks() -> Iterator[str]:
@@ -113,6 +121,7 @@ def run(_: object) -> int:
         "CUDA toolkit": _toolkit,
         "GPUs": _gpus,
         "ROCm": _rocm,
+        "Plugins": _plugins,
         "Frameworks": _frameworks,
         "Environment": _environment,
     }

@@ -8,18 +8,20 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from opwright import plugins
 from opwright.build.report import show_size, table
 from opwright.cli import UsageError
 from opwright.cli.locate import find_manifests
 from opwright.errors import UnavailableError
+from opwright.frameworks import plugged
 from opwright.manifest import Kernel, Library, Manifest
 from opwright.runtime.choose import choose
 from opwright.runtime.choose_library import choose_library
-from opwright.runtime.machine import forced_target, forced_targets, visible_gpus
+from opwright.runtime.machine import forced_target, forced_targets, hardware_of, visible_gpus
 from opwright.targets.cpu import this_cpu
 from opwright.targets.driver import probe_apart
 from opwright.targets.names import TargetError, parse_target
-from opwright.targets.rules import AmdGpu, Cpu, Gpu, Hardware, parse_version, show_version
+from opwright.targets.rules import AmdGpu, Cpu, Gpu, Hardware, Plugged, parse_version, show_version
 
 
 class _Outcome(NamedTuple):
@@ -73,6 +75,8 @@ def _hardware(
         return Gpu(
             probe.gpus[ordinal][0], parse_version(driver) if driver else probe.driver, ordinal
         ), True
+    if word.partition(":")[0] in plugins.names() and (own := plugged.device_named(word)):
+        return hardware_of(own), True
     is_here = word in ("cpu", "native")
     try:
         target = this_cpu() if is_here else parse_target(word)
@@ -80,6 +84,8 @@ def _hardware(
         raise UsageError(f"--device: {error}") from None
     if target.device == "portable":
         raise UsageError("--device must describe hardware, as x86-64-v3, sm_89 or gfx90a do")
+    if target.plugged:
+        return Plugged(target.device, 0, (target.name, "portable")), False
     if target.device == "hip":
         return AmdGpu(target), False
     if target.device == "cpu":
@@ -115,7 +121,10 @@ def _extension_outcomes(
 ) -> dict[str, _Outcome]:
     cpu = devices[0] if isinstance(devices[0], Cpu) else Cpu(this_cpu())
     gpus = [device for device in devices if isinstance(device, Gpu)]
-    choice = choose_library(manifest, cpu, gpus, forced_targets() if is_here else {})
+    others = [device for device in devices if isinstance(device, Plugged)]
+    choice = choose_library(
+        manifest, cpu, gpus, forced_targets() if is_here else {}, plugged=others
+    )
     kernels = (
         {k.op: k for k in choice.library.kernels if k.target in choice.targets}
         if choice.library

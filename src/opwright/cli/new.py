@@ -9,6 +9,7 @@ import string
 import sys
 from pathlib import Path
 
+from opwright import plugins
 from opwright.cli import UsageError
 from opwright.dist.wheel import write_tree
 from opwright.errors import BuildError
@@ -34,20 +35,27 @@ def run(arguments: argparse.Namespace) -> int:
         not folder.is_dir() or any(path.name != ".git" for path in folder.iterdir())
     ):
         raise BuildError(f"{folder} exists, and is not an empty folder. Choose another name.")
+    template = _TEMPLATE.with_name("device_template") if arguments.device else _TEMPLATE
+    device = module.removeprefix("opwright_")
+    if arguments.device and (fault := plugins.name_fault(device)):
+        raise UsageError(fault)
     files = {
-        file.relative_to(_TEMPLATE)
+        file.relative_to(template)
         .as_posix()
         .removesuffix(".in")
         .replace("dot-", "."): string.Template(file.read_text())
-        .substitute(name=name, module=module)
+        .substitute(name=name, module=module, device=device)
         .encode()
-        for file in sorted(_TEMPLATE.rglob("*.in"))
+        for file in sorted(template.rglob("*.in"))
     }
     write_tree(folder, files)
     print(f"Wrote {', '.join(files)} in {folder}. Next:\n")
-    print(
-        f"  cd {shlex.quote(str(folder))}\n  opwright test\n  opwright build\n  pip install "
-        "dist/*.whl numpy "
-        "pytest\n  pytest"
-    )
+    steps = ["opwright test", "opwright build", "pip install dist/*.whl numpy pytest", "pytest"]
+    if arguments.device:
+        steps = [
+            "opwright build",
+            "pip install dist/*.whl numpy",
+            f"opwright test --device {device}",
+        ]
+    print("\n".join(f"  {step}" for step in (f"cd {shlex.quote(str(folder))}", *steps)))
     return 0

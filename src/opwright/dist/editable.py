@@ -51,14 +51,17 @@ def editable_files(project: Project, built: Built) -> dict[str, Path | bytes]:
         if name.endswith(".py")
     }
     places = {name: [str(base / name)] for name, base in bases.items()}
-    for manifest in built.manifests:
-        parts = manifest.module.split(".")
+    modules = [manifest.module for manifest in built.manifests]
+    for module in [*modules, *([project.device.module] if project.device else [])]:
+        parts = module.split(".")
         for count in range(1, len(parts) + 1):
             path = "/".join(parts[:count])
             own = [str(bases[parts[0]] / path)] if parts[0] in bases else []
             places[".".join(parts[:count])] = [path, *own]
     return {
-        f"{finder}.pth": f"import {finder}\n".encode(),
+        f"{finder}.pth": (
+            f"import {finder}\n" + f"{finder}_built\n" * bool(project.extended)
+        ).encode(),
         f"{finder}.py": _FINDER.format(places=ascii(places)).encode(),
         **{f"{finder}_built/{name}": content for name, content in built.files.items()},
     }

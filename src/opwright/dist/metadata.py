@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 from pyproject_metadata import ConfigurationError, StandardMetadata
 
 import opwright
+from opwright import plugins
 from opwright.build.extensions.framework import DISTRIBUTIONS, find_framework
 from opwright.errors import BuildError, fail_on
 from opwright.project.project import Project
@@ -73,6 +74,10 @@ def read_metadata(project: Project, *, for_wheel: bool = True) -> Metadata:
     standard.dependencies.append(Requirement(f"opwright>={opwright.__version__}"))
     if for_wheel:
         named = {str(canonicalize_name(requirement.name)) for requirement in standard.dependencies}
+        bases = {base.distribution for base in project.extended.values()}
+        standard.dependencies += [
+            Requirement(base) for base in sorted(bases) if canonicalize_name(base) not in named
+        ]
         standard.dependencies += _framework_requirements(project, named)
     elif project.extensions:
         standard.dynamic_metadata = ["Requires-Dist"]
@@ -82,6 +87,11 @@ def read_metadata(project: Project, *, for_wheel: bool = True) -> Metadata:
         "gui_scripts": standard.gui_scripts,
         **standard.entrypoints,
     }
+    if project.device:
+        groups[plugins.GROUP] = {
+            **groups.get(plugins.GROUP, {}),
+            project.device.name: f"{project.device.module}:PLUGIN",
+        }
     sections = [
         f"[{group}]\n" + "".join(f"{k} = {v}\n" for k, v in entries.items())
         for group, entries in groups.items()

@@ -36,6 +36,7 @@ def _files(project: Project) -> set[Path]:
     tables += [when for extension in project.extensions for when in extension.whens]
     sources = (name for one in tables for name in selected(root, one.sources))
     files |= {root / name for name in sources if not name.startswith(("..", "/"))}
+    files |= {root / name for name in (project.device.sources if project.device else ())}
     flags = sum((one.flags for one in tables), project.settings.flags)
     for name in ("kernels", *flags.include_dirs):
         folder = Path(os.path.normpath(root / name))

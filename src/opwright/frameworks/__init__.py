@@ -13,6 +13,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from opwright.errors import ArgumentError, UnavailableError
+from opwright.frameworks import plugged
 from opwright.frameworks.adapter import CPU, CUDA, Adapter, Device, device_name
 from opwright.schema.dtypes import INDEX
 
@@ -23,7 +24,7 @@ __all__ = ["device_name", "register"]
 
 _BUILT_IN = ("numpy", "torch", "paddle", "jax")
 _ALLOCATE_ON_GPUS = ("torch", "paddle")
-_PARTS_OF = {"jaxlib": "jax", "scipy": "numpy"}
+_PARTS_OF = {"jaxlib": "jax", "scipy": "numpy", "opwright": "numpy"}
 _TYPE_NAMES = {"bool_": "bool", "int": "int64", "float": "float64", "complex": "complex128"}
 _registered: list[Adapter] = []
 
@@ -74,7 +75,7 @@ def adapter_of(value: object) -> Adapter | None:
 
 def default_adapter(op: str, device: Device) -> Adapter:
     """The framework for the results of a call that has no tensors."""
-    if device == CPU:
+    if device == CPU or plugged.is_plugged(device):
         try:
             return _built_in("numpy")
         except ImportError as error:
@@ -101,6 +102,12 @@ def find_device(op: str, value: object, in_use: Adapter | None) -> tuple[Adapter
             adapter = in_use or _only_gpu_framework()
             current = adapter.current_gpu() if adapter and not found[1] else 0
             return adapter, (CUDA, int(found[1] or current))
+        from opwright import plugins
+
+        if value.strip().lower().partition(":")[0] in plugins.names() and (
+            own := plugged.device_named(value)
+        ):
+            return in_use, own
     for adapter in _adapters_for(value):
         if (device := adapter.device(value)) is None:
             continue
@@ -111,7 +118,8 @@ def find_device(op: str, value: object, in_use: Adapter | None) -> tuple[Adapter
             )
         return adapter, device
     raise ArgumentError(
-        f"{op}: 'device' must be 'cpu', 'cuda:N', a torch.device or a Paddle place, got "
+        f"{op}: 'device' must be 'cpu', 'cuda:N', a plugin's device, a torch.device "
+        "or a Paddle place, got "
         f"{describe(value)}"
     )
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opwright.errors import ArgumentError
+from opwright.frameworks import plugged
 
 if TYPE_CHECKING:
     from opwright.frameworks.gradient import Place, Recorder
@@ -26,6 +27,8 @@ ROCM = 10
 def device_name(device: Device) -> str:
     if device == CPU:
         return "cpu"
+    if plugged.is_plugged(device):
+        return f"{plugged.plugin_of(device).name}:{device[1]}"
     kind = {CUDA: "cuda", ROCM: "rocm"}.get(device[0], f"DLPack device type {device[0]}")
     return f"{kind}:{device[1]}"
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from opwright.errors import ArgumentError, UnavailableError
+from opwright.frameworks import device_array, plugged
 from opwright.frameworks.adapter import (
     CPU,
     Adapter,
@@ -19,6 +20,7 @@ from opwright.frameworks.adapter import (
     not_csr,
     refusal,
 )
+from opwright.frameworks.device_array import DeviceArray
 
 
 def _is_sparse(value: object) -> bool:
@@ -28,18 +30,28 @@ def _is_sparse(value: object) -> bool:
 
 class NumPy(Adapter):
     name = "numpy"
+    device_array = DeviceArray  # for the fast path
     csr_advice = "Call x.sum_duplicates(), which also sorts, or x.check_format() to learn more."
 
     def __init__(self) -> None:
         core = {"1": "core", "2": "_core"}.get(np.__version__.partition(".")[0])
         if core:
             self.array_api = importlib.import_module(f"numpy.{core}._multiarray_umath")._ARRAY_API
-            self.fast_path, self.ordinary_classes = "numpy", (np.ndarray,)
+            self.fast_path, self.ordinary_classes = "numpy", (np.ndarray, DeviceArray)
 
     def owns(self, value: object) -> bool:
-        return isinstance(value, np.ndarray | np.generic) or _is_sparse(value)
+        return isinstance(value, np.ndarray | np.generic | DeviceArray) or _is_sparse(value)
 
     def view(self, tensor: Any, subject: str, written: bool) -> View:
+        if isinstance(tensor, DeviceArray):
+            return View(
+                tensor,
+                tensor.address,
+                tensor.dtype.name,
+                tensor.shape,
+                tensor.strides,
+                tensor._fields()[0],
+            )
         if _is_sparse(tensor):
             raise refusal(subject, "a sparse matrix", "Pass x.toarray().")
         if type(tensor).__module__.startswith("numpy.ma") or hasattr(tensor, "_mask"):
@@ -60,6 +72,8 @@ class NumPy(Adapter):
         )
 
     def copy(self, tensor: Any) -> Any:
+        if isinstance(tensor, DeviceArray):
+            return device_array.upload(tensor.numpy(), tensor._fields()[0])
         return np.array(tensor, order="C")
 
     def dtype(self, name: str) -> np.dtype[Any]:
@@ -73,6 +87,8 @@ class NumPy(Adapter):
         return np.dtype(name)
 
     def empty(self, shape: tuple[int, ...], dtype: str, device: Device) -> Any:
+        if plugged.is_plugged(device):
+            return device_array.empty(device, shape, dtype)
         if device != CPU:
             raise ArgumentError(
                 f"NumPy cannot allocate on {device_name(device)}. Pass torch or Paddle tensors."

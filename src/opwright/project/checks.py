@@ -76,7 +76,11 @@ def notes(project: Project, scanner: Scanner) -> Iterator[str]:
     """What looks like a mistake, but may be meant."""
     settings, own = project.settings, _own_packages(project.module, project.python)
     for op in project.ops.values():
-        if op.infer and (package := re.split(r"[.:]", op.infer)[0]) not in own:
+        if (
+            op.infer
+            and op.name not in project.extended
+            and (package := re.split(r"[.:]", op.infer)[0]) not in own
+        ):
             yield (
                 f"{op.at}: {op.name} needs the package '{package}' for 'infer', and this project "
                 "does not ship it"

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from opwright import plugins
 from opwright.errors import choices
 from opwright.project.scan import Scanner
 from opwright.project.settings import FLAG_KEYS, Flags, is_module_name, read_flags
-from opwright.project.sources import LANGUAGES, unbuildable_name
+from opwright.project.sources import LANGUAGES, plugin_for, unbuildable_name
 from opwright.project.toml import Section
 from opwright.project.walk import is_output
 from opwright.targets.names import Target, TargetError, parse_target
@@ -73,7 +74,7 @@ def matching(root: Path, pattern: str) -> list[str]:
     return sorted(
         os.path.normpath(name)
         for name in names
-        if Path(name).suffix.lower() in LANGUAGES
+        if (Path(name).suffix.lower() in LANGUAGES or plugin_for(Path(name).suffix))
         and (root / name).is_file()
         and not any(is_output(root, root / folder) for folder in Path(name).parents[: -fixed - 1])
     )
@@ -91,7 +92,7 @@ def selected(root: Path, patterns: Sequence[str]) -> list[str]:
 
 
 def language_of(path: str) -> str:
-    return LANGUAGES[Path(path).suffix.lower()]
+    return plugin_for(Path(path).suffix) or LANGUAGES[Path(path).suffix.lower()]
 
 
 def nothing_matches(pattern: str) -> str:
@@ -162,7 +163,8 @@ def _extension(module: str, at: str, section: Section, root: Path, shared: Flags
         )
     devices = tuple(device.lower() for device in section.strings("devices"))
     for device in set(devices) - set(_DEVICES):
-        section.report("devices", f"'devices' lists '{device}'. {choices(device, _DEVICES)}")
+        if device not in (known := (*_DEVICES, *plugins.names())):
+            section.report("devices", f"'devices' lists '{device}'. {choices(device, known)}")
     has_cuda = any(language_of(file) == "cuda" for file in files + in_whens) or any(
         w.device == "cuda" for w in whens
     )
@@ -174,6 +176,7 @@ def _extension(module: str, at: str, section: Section, root: Path, shared: Flags
         for device, has in zip(_DEVICES, (has_cpu or not has_cuda, has_cuda), strict=True)
         if has
     )
+    usual += tuple(sorted(set(map(language_of, files + in_whens)) - set(LANGUAGES.values())))
     return Extension(
         module, at, framework, name, patterns, devices or usual, flags, whens, stable is True
     )

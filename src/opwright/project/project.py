@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from opwright.errors import BuildError, fail_on, suggest
+from opwright.manifest import Manifest
 from opwright.project.checks import infer_problems, module_problems, notes
+from opwright.project.device import DevicePlugin, read_device
+from opwright.project.extends import read_extended
 from opwright.project.extensions import Extension, read_extensions
 from opwright.project.python import find_python
 from opwright.project.scan import Scanner
@@ -36,6 +39,9 @@ class Project:
     python: dict[str, Path]
     extensions: list[Extension]
     notes: list[str]
+    # For each of `ops` that another package declares, that package.
+    extended: dict[str, Manifest] = field(default_factory=dict)
+    device: DevicePlugin | None = None
 
 
 def read_project(folder: Path) -> Project:
@@ -58,23 +64,34 @@ def read_project(folder: Path) -> Project:
     ops: dict[str, Op] = {}
     try:
         ops = read_ops(root, declarations)
-        if not ops and "extensions" not in section.data:
+        if not ops and not {"extensions", "extends", "device"} & section.data.keys():
             problems.append(
                 f"{declarations[0] if declarations else root}: no op is declared. "
                 "Write one in ops.yaml: 'opwright new' shows how."
             )
     except BuildError as error:
         problems.append(str(error))
-    declares = bool(declarations) or not extensions
+    own = dict(ops)
+    others, extended = read_extended(section, own)
+    ops |= others
+    declares = (
+        bool(declarations)
+        or "extends" in section.data
+        or not (extensions or "device" in section.data)
+    )
     if not name.strip() and ("name" in table.data or (declares and not settings.module)):
         table.report("name", '[project] needs a name. Add name = "my-ops".')
     module = settings.module or (_default_module(name, python, table) if declares else "")
     generated = [(module, section.where("module"), "module = ")] * (declares and bool(module))
     generated += [(extension.module, extension.at, "") for extension in extensions]
+    package = re.sub(r"[-_.]+", "_", name).lower()
+    crowded = declares or f"{package}/__init__.py" in python
+    if device := read_device(section, root, f"{package}.device" if crowded else package):
+        generated.append((device.module, device.at, ""))
     problems += module_problems(generated, python)
     scanner = Scanner(root, [*settings.flags.include_dirs, "kernels"], problems)
     sources = find_sources(root, scanner, ops, problems) if declares else []
-    problems += infer_problems(ops, module, python)
+    problems += infer_problems(own, module, python)
     fail_on(problems)
     version = str(table.data.get("version", ""))
     project = Project(
@@ -90,6 +107,8 @@ def read_project(folder: Path) -> Project:
         python,
         extensions,
         [],
+        extended,
+        device,
     )
     project.notes.extend(notes(project, scanner))
     return project

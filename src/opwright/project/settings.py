@@ -17,6 +17,8 @@ _KEYS = (
     "targets",
     "targets-env",
     "extensions",
+    "extends",
+    "device",
     "module",
     "packages",
     "paddle-shim",
@@ -26,9 +28,6 @@ _KEYS = (
     "max-wheel-size",
     *FLAG_KEYS,
 )
-_UNSUPPORTED = {
-    "extends": "adding kernels to another package's ops",
-}
 # Flags that would put code in a library that its target does not promise.
 _ARCH_FLAG = re.compile(
     r"(^|[\s,=])(-march=|-mcpu=|--?(arch|code|gencode|generate-code|gpu-architecture|gpu-code|offload-arch)(=|\s|$))"
@@ -72,11 +71,6 @@ def is_module_name(name: str) -> bool:
 
 
 def read_settings(section: Section, root: Path) -> Settings:
-    for key, feature in _UNSUPPORTED.items():
-        if section.data.pop(key, None) is not None:
-            section.report(
-                key, f"'{key}' is for {feature}, which this version does not support. Remove it."
-            )
     section.allow(_KEYS)
     module = section.text("module")
     if module is not None and not is_module_name(module):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from opwright.errors import suggest
+from opwright import plugins
+from opwright.errors import UnavailableError, suggest
 from opwright.project.scan import Registration, Scanner
 from opwright.project.walk import hidden, walk
 from opwright.targets.names import Target, TargetError, parse_target
@@ -15,7 +16,6 @@ from opwright.targets.rules import meets, specificity
 
 LANGUAGES = {".cc": "c++", ".cpp": "c++", ".cxx": "c++", ".c++": "c++", ".c": "c", ".cu": "cuda"}
 _DEVICES = ("cpu", "cuda", "hip", "portable")
-_LATER = ("opencl",)
 _ALSO_REFUSED = {"cuda": "$`,'", "hip": "$`'"}
 _LOOKS_LIKE_TARGET = re.compile(
     r"(sm|compute)[-_]?\d[\w.]{0,3}|x86[-_]?64[-_]?v\w{0,2}|gfx[-_]?\d\w{2,3}|amd64|arm64|aarch64|x86[-_]?64",
@@ -33,9 +33,9 @@ class Source:
     uses_portable: bool = False  # it includes opwright/portable.h
 
     def is_for(self, target: Target) -> bool:
-        return self.device == "portable" or (
-            target.device == self.device and all(meets(target, m) for m in self.minimums)
-        )
+        if self.device == "portable":
+            return not target.plugged  # a plugin's device runs the recorded form
+        return target.device == self.device and all(meets(target, m) for m in self.minimums)
 
     def language_for(self, target: Target) -> str:
         on_gpu = target.device in ("cuda", "hip") and self.device == "portable"
@@ -46,6 +46,15 @@ class Source:
         """Of two kernels for one op and dtype, the one with the greater rank wins."""
         general = (-2 if self.device == "portable" else -1, 0)
         return max(map(specificity, self.minimums), default=general)
+
+
+def plugin_for(suffix: str) -> str | None:
+    """The device whose compiler takes such sources. Its name serves as their language."""
+    if suffix.lower() in (*LANGUAGES, ".hip", ".h", ".hpp", ".cuh", ".md", ".txt", ".py", ""):
+        return None
+    return next(
+        (name for name, one in plugins.toolchains() if suffix.lower() in one.suffixes), None
+    )
 
 
 def unbuildable_name(path: str, language: str) -> str | None:
@@ -66,6 +75,9 @@ def find_sources(
     sources = []
     for file in walk(folder, hidden) if folder.is_dir() else ():
         language = (LANGUAGES | {".hip": "hip"}).get(file.suffix.lower())
+        top = file.relative_to(folder).parts[0].lower()
+        if language is None and top not in _DEVICES:
+            language = plugin_for(file.suffix)
         if language is None:
             continue
         path = file.relative_to(root).as_posix()
@@ -74,7 +86,7 @@ def find_sources(
             continue
         try:
             device, minimums = _folders(file.parent.relative_to(folder).parts, language)
-        except TargetError as error:
+        except (TargetError, UnavailableError) as error:
             problems.append(f"{path}: {error}")
             continue
         if device == "hip" and language != "c":  # hipcc takes any name for HIP code
@@ -90,15 +102,15 @@ def find_sources(
 def _folders(parts: tuple[str, ...], language: str) -> tuple[str, tuple[Target, ...]]:
     device = parts[0].lower() if parts else ""
     usual = language if language in _DEVICES else "cpu"
-    if device in _LATER:
-        raise TargetError(
-            f"this version does not build kernels/{device}/. Write the kernel in kernels/portable/."
-        )
-    if device not in _DEVICES:
+    own_targets: Sequence[str] = ()
+    if device not in _DEVICES and device in plugins.names():
+        own_targets = plugins.toolchain(device).targets
+    elif device not in _DEVICES:
+        install = f", or if {device} is a plugin's device, install that plugin" if device else ""
         hint = suggest(
             {"rocm": "hip"}.get(device, device),
-            _DEVICES,
-            f"Move it into kernels/{usual}/. Shared code goes in headers.",
+            [*_DEVICES, *plugins.names()],
+            f"Move it into kernels/{usual}/{install}. Shared code goes in headers.",
         )
         raise TargetError(f"a source must be under kernels/cpu/, cuda/, hip/ or portable/. {hint}")
     if usual != "cpu" and device not in (usual, "hip"):
@@ -107,7 +119,11 @@ def _folders(parts: tuple[str, ...], language: str) -> tuple[str, tuple[Target, 
             f"a {'.cu' if usual == 'cuda' else '.hip'} file cannot be built for {what}. "
             f"Move it into kernels/{usual}/."
         )
-    minimums = tuple(parse_target(part) for part in parts[1:] if _LOOKS_LIKE_TARGET.fullmatch(part))
+    minimums = tuple(
+        parse_target(part)
+        for part in parts[1:]
+        if _LOOKS_LIKE_TARGET.fullmatch(part) or part.lower() in own_targets
+    )
     for minimum in minimums:
         if minimum.device != device:
             raise TargetError(

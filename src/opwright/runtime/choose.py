@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from typing import NamedTuple
 
 from opwright.manifest import Kernel, Library, Manifest
 from opwright.schema.model import Op
 from opwright.targets.names import PORTABLE, Target, parse_target
-from opwright.targets.rules import Hardware, obstacle, preference
+from opwright.targets.rules import Hardware, Plugged, obstacle, preference
 
 
 class Choice(NamedTuple):
@@ -15,6 +16,7 @@ class Choice(NamedTuple):
     why: str  # why it won, or the whole message if nothing runs
     rejected: dict[str, str]
     usable: tuple[str, ...] = ()  # the targets that could run it, best first
+    on_host: bool = False  # the device has no kernel, and this is the CPU's
 
 
 def choose(
@@ -39,7 +41,12 @@ def choose(
                     f"has no kernel for {op.types_text(combination) if kernels else op.name}"
                 )
             else:
-                candidates.append((preference(target, library.toolkit_version), library, kernel))
+                if isinstance(hardware, Plugged):
+                    order: object = -hardware.targets.index(name)
+                else:
+                    order = preference(target, library.toolkit_version)
+                # Another package's libraries come last, and so lose ties.
+                candidates.append(((order, kernel.rank or [sys.maxsize]), library, kernel))
     candidates.sort(key=lambda candidate: candidate[0], reverse=True)
     usable = tuple(dict.fromkeys(kernel.target for _, _, kernel in candidates))
     allowed = [(lib, k) for _, lib, k in candidates if not forced or k.target == forced[0].name]
@@ -81,8 +88,9 @@ def _refusal(
     rejected: dict[str, str],
 ) -> str:
     device = forced[0].device if forced else hardware.own.device
+    devices = (device, "portable") if isinstance(hardware, Plugged) else (device,)
     relevant = {
-        name: reason for name, reason in rejected.items() if parse_target(name).device == device
+        name: reason for name, reason in rejected.items() if parse_target(name).device in devices
     }
     reasons = " ".join(relevant.values())
     kernels = (kernel for library in manifest.libraries for kernel in library.kernels)
@@ -94,7 +102,7 @@ def _refusal(
         advice = (
             f"{forced[1]} asks for {forced[0]}{absent}. Drop that, or name a target that runs here."
         )
-    elif unwritten or "no kernel" in reasons:
+    elif unwritten or "no kernel" in reasons or (isinstance(hardware, Plugged) and not relevant):
         advice = (
             f"Add a kernel for it under kernels/{device}/, or call it with other dtypes or on "
             "another device."

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from opwright.manifest import Library, Manifest
 from opwright.runtime.choose import reason_lines
 from opwright.targets.names import Target, parse_target
-from opwright.targets.rules import AmdGpu, Cpu, Gpu, Hardware, obstacle, preference
+from opwright.targets.rules import Cpu, Gpu, Hardware, Plugged, obstacle, preference
 
 
 class LibraryChoice(NamedTuple):
@@ -34,14 +34,49 @@ def _best(library: Library, hardware: Hardware) -> Target | None:
     return max(usable, key=preference, default=None)
 
 
+def _for_plugin(
+    manifest: Manifest, devices: Sequence[Plugged], forced: Mapping[str, tuple[Target, str]]
+) -> LibraryChoice | None:
+    """The best library that runs on all of one plugin's devices."""
+    by_target = {one.targets[0]: one for one in manifest.libraries if one.device}
+    for first in devices:
+        force, alike = forced.get(first.plugin), [d for d in devices if d.plugin == first.plugin]
+        for name in first.targets if force or "cpu" not in forced else ():
+            if (
+                name in by_target
+                and all(name in d.targets for d in alike)
+                and (not force or force[0].name == name)
+            ):
+                others = (
+                    "+".join(one.targets) for one in manifest.libraries if one.targets != [name]
+                )
+                why = (
+                    f"{force[1]} asks for it"
+                    if force
+                    else f"it is the best library that serves {first}"
+                )
+                return LibraryChoice(
+                    by_target[name],
+                    [name],
+                    why,
+                    dict.fromkeys(others, f"is passed over for {name}"),
+                )
+    return None
+
+
 def choose_library(
     manifest: Manifest,
     cpu: Cpu,
     gpus: Sequence[Gpu],
     forced: Mapping[str, tuple[Target, str]],
     no_gpu_because: str = "no GPU is visible",
+    plugged: Sequence[Plugged] = (),
 ) -> LibraryChoice:
     """`forced` is by kind of device. Forcing only a CPU target asks for the CPU's library."""
+    if not (gpus and any(library.toolkit for library in manifest.libraries)) and (
+        choice := _for_plugin(manifest, plugged, forced)
+    ):
+        return choice
     has_cuda = any(library.toolkit for library in manifest.libraries)
     has_cpu = not all(library.toolkit for library in manifest.libraries)
     kinds = ["cuda"] * has_cuda + ["cpu"] * has_cpu
@@ -103,11 +138,13 @@ def _advice(
         return f"{force[1]} asks for {force[0]}. Drop that, or name a target that runs here."
     toolkits = [library.toolkit_version for library in manifest.libraries]
     if isinstance(devices[0], Cpu):
+        if all(library.device for library in manifest.libraries):
+            return f"It has code only for {manifest.libraries[0].device}: see opwright.devices()."
         if all(toolkits):
             return "It has only CUDA code: run it on a machine with a GPU."
         return f"Rebuild with: opwright build --targets {devices[0].best}"
-    if isinstance(devices[0], AmdGpu):
-        return "An extension is built for the CPU and CUDA only."
+    if not isinstance(devices[0], Gpu):
+        return f"Rebuild it for {devices[0]}, if its sources allow that."
     if all(toolkit[0] > devices[0].driver[0] for toolkit in toolkits if toolkit):
         return f"Upgrade the driver, or rebuild with CUDA {devices[0].driver[0]}."
     wanted: dict[str, None] = {}

@@ -84,7 +84,7 @@ def _explain_extension(op: object) -> Explanation | None:
                 op=f"{package.manifest.module}.{name}",
                 device=", ".join(f"cuda:{gpu.ordinal}" for gpu in gpus)
                 if choice.library.toolkit
-                else "cpu",
+                else choice.library.device or "cpu",
                 types={},
                 target="+".join(dict.fromkeys(choice.targets)),
                 source=next(

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from opwright.errors import UnavailableError, suggest
+from opwright.frameworks import plugged
 from opwright.frameworks.loading import Loader, loader_for, open_library
 from opwright.manifest import Linkage, Manifest
 from opwright.runtime.choose_library import LibraryChoice, choose_library
@@ -19,7 +20,7 @@ from opwright.runtime.log import logger
 from opwright.runtime.machine import forced_targets, visible_gpus
 from opwright.runtime.package import Package, check_file
 from opwright.targets.cpu import this_cpu
-from opwright.targets.rules import Cpu, Gpu
+from opwright.targets.rules import Cpu, Gpu, Plugged
 
 
 class ExtensionImportError(UnavailableError, ImportError):
@@ -63,7 +64,9 @@ def _load(package: Package) -> Loaded:
             "Install it."
         ) from None
     gpus, why_none = _gpus(manifest, linkages[0], loader)
-    choice = choose_library(manifest, Cpu(this_cpu()), gpus, forced_targets(), why_none)
+    choice = choose_library(
+        manifest, Cpu(this_cpu()), gpus, forced_targets(), why_none, _plugged(manifest)
+    )
     library = choice.library
     if library is None or library.framework is None:
         raise UnavailableError(choice.why)
@@ -100,6 +103,22 @@ def _gpus(manifest: Manifest, linkage: Linkage, loader: Loader) -> tuple[list[Gp
     if probe.is_faulty:
         logger().warning("%s cannot use a GPU: %s", manifest.module, probe.problem)
     return gpus, probe.problem or ""
+
+
+def _plugged(manifest: Manifest) -> list[Plugged]:
+    """The devices of the plugins that it has libraries for."""
+    found: list[Plugged] = []
+    for name in dict.fromkeys(library.device for library in manifest.libraries if library.device):
+        try:
+            plugin = plugged.start(name)
+        except UnavailableError as error:
+            logger().warning("%s cannot use %s: %s", manifest.module, name, error)
+            continue
+        found += [
+            Plugged(name, i, plugged.describe((plugin.type, i)).targets)
+            for i in range(plugin.devices)
+        ]
+    return found
 
 
 def _check_names(manifest: Manifest, linkage: Linkage, loader: Loader) -> None:

@@ -69,6 +69,10 @@ def _in_double(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *operands: function(*map(_wide, operands))
 
 
+def _rounding_to(dtype: str) -> Callable[[Any], Any]:
+    return lambda a: a.astype(ADAPTER.dtype(dtype))
+
+
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     **{
         name: getattr(np, name)
@@ -88,6 +92,7 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
         name: _in_double(getattr(np, name))
         for name in ("exp", "log", "tanh", "sin", "cos", "expm1", "log1p")
     },
+    **{code: _rounding_to(code.removeprefix("as_")) for code in CODES if code.startswith("as_")},
     "cast": np.asarray,
     "not": np.invert,
     "negate": np.negative,

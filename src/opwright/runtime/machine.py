@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 from opwright import _native
 from opwright.errors import UnavailableError
+from opwright.frameworks import plugged
 from opwright.frameworks.adapter import CPU, CUDA, ROCM, Device, device_name
 from opwright.targets.cpu import this_cpu
 from opwright.targets.limits import usable_cores
 from opwright.targets.names import PORTABLE, Target, TargetError, parse_target
-from opwright.targets.rules import Cpu, Gpu, Hardware
+from opwright.targets.rules import Cpu, Gpu, Hardware, Plugged
 
 if TYPE_CHECKING:  # a call on the CPU has no need of the driver module, or of ctypes
     from opwright.targets.driver import Probe
@@ -29,6 +30,8 @@ def hardware_of(device: Device) -> Hardware:
     """The hardware under a tensor's device. Raises if there is none that opwright can use."""
     if device == CPU:
         return Cpu(this_cpu())
+    if plugged.is_plugged(device):
+        return Plugged(plugged.plugin_of(device).name, device[1], plugged.describe(device).targets)
     name = device_name(device)
     if device[0] == ROCM:
         from opwright.targets.rocm import probe_rocm
@@ -113,6 +116,13 @@ def use(targets: str | None) -> contextlib.AbstractContextManager[object]:
     restore = contextlib.ExitStack()
     restore.callback(_set_used, previous)
     return restore
+
+
+def may_fall_back() -> bool:
+    written = os.environ.get("OPWRIGHT_FALLBACK", "").strip().lower() or "warn"
+    if written not in ("warn", "error"):
+        raise UnavailableError(f"OPWRIGHT_FALLBACK must be warn or error, got '{written}'")
+    return written == "warn"
 
 
 def is_thread_count_set() -> bool:

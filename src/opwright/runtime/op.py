@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import importlib
 import logging
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from opwright import _native, frameworks
-from opwright.errors import UnavailableError, suggest
-from opwright.frameworks.adapter import Adapter, Device
+from opwright.errors import FallbackWarning, UnavailableError, suggest
+from opwright.frameworks.adapter import CPU, Adapter, Device, device_name
 from opwright.imported import OpsModule
 from opwright.runtime import log, machine
 from opwright.runtime.choose import Choice, choose
@@ -20,6 +21,7 @@ from opwright.schema.evaluate import TensorInfo
 from opwright.schema.model import Kind, Param
 from opwright.schema.signature import signature
 from opwright.schema.solver import solve
+from opwright.targets.rules import Plugged
 
 if TYPE_CHECKING:
     from opwright.frameworks.gradient import Gradient
@@ -32,6 +34,7 @@ class BoundOp:
         self.op = package.manifest.op(name, package.shown)
         self.qualified = f"{package.manifest.module}.{name}"
         self.plan = make_plan(self.op)
+        self._warned: set[str] = set()
 
     def choose(self, device: Device, combination: int) -> Choice:
         try:
@@ -45,16 +48,51 @@ class BoundOp:
                 f"{self.qualified}: {error}",
                 dict.fromkeys(targets, "has no device to run on"),
             )
-        return choose(
-            self.package.manifest, self.op, combination, hardware, machine.forced_target(hardware)
+        manifest, refused = self.package.extended
+        forced, refusals = machine.forced_target(hardware), refused.get(self.op.name, {})
+        choice = choose(manifest, self.op, combination, hardware, forced)
+        why = "".join(
+            [choice.why, *(f"\n  {module} {reason}" for module, reason in refusals.items())]
+        )
+        choice = choice._replace(rejected=choice.rejected | refusals)
+        if choice.winner:
+            return choice
+        if not isinstance(hardware, Plugged) or forced or not machine.may_fall_back():
+            return choice._replace(why=why)
+        if (on_cpu := self.choose(CPU, combination)).winner is None:
+            return choice._replace(why=f"{why}\n{on_cpu.why}")
+        rejected = {
+            name: reason for name, reason in choice.rejected.items() if name not in on_cpu.usable
+        }
+        return Choice(
+            on_cpu.winner,
+            f"it has no kernel for {hardware}, and falls back to the CPU",
+            rejected,
+            on_cpu.usable,
+            True,
         )
 
-    def resolve(self, device: Device, combination: int) -> tuple[int, int, str]:
-        """The addresses of the library and kernel that serve such calls, and the target's name."""
+    def _warn(self, message: str, category: type[Warning]) -> None:
+        if message not in self._warned:
+            warnings.warn(message, category, stacklevel=3)
+            self._warned.add(message)  # unless a filter has made it an error
+
+    def resolve(self, device: Device, combination: int) -> tuple[int, int, str, bool]:
+        """The addresses of the library and kernel for such calls, its target, and `on_host`."""
         _native.configure(machine.thread_count(), log.level(), machine.is_thread_count_set())
         choice = self.choose(device, combination)
         if choice.winner is None:
             raise UnavailableError(choice.why)
+        for module, reason in self.package.extended[1].get(self.op.name, {}).items():
+            self._warn(f"{module} {reason}", RuntimeWarning)
+        if choice.on_host:
+            self._warn(
+                f"{self.qualified} falls back to the CPU for {device_name(device)}, "
+                "so each call copies its "
+                "tensors both ways. opwright.explain says why, and OPWRIGHT_FALLBACK=error "
+                "refuses this.",
+                FallbackWarning,
+            )
         library, kernel = choice.winner
         types = self.op.types_text(combination)
         log.logger().info(
@@ -65,7 +103,7 @@ class BoundOp:
             kernel.source,
             choice.why,
         )
-        return *self.package.addresses(library, kernel), kernel.target
+        return *self.package.addresses(library, kernel), kernel.target, choice.on_host
 
     def solve(self, values: tuple[Any, ...]) -> tuple[object, ...]:
         """The results' shapes, given the arguments and destinations. Raises for a wrong call."""

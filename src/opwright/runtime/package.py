@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 import struct
@@ -11,7 +12,16 @@ from typing import BinaryIO
 
 from opwright import _native
 from opwright.errors import UnavailableError
-from opwright.manifest import FILE_NAME, KERNEL_ABI, Kernel, Library, damaged, parse_manifest
+from opwright.manifest import (
+    FILE_NAME,
+    KERNEL_ABI,
+    Kernel,
+    Library,
+    Manifest,
+    damaged,
+    parse_manifest,
+)
+from opwright.runtime.extenders import added_libraries
 from opwright.runtime.log import logger
 
 _CHECKSUM_LIMIT = 64 * 2**20  # past this, reading it all would delay the first call noticeably
@@ -27,6 +37,14 @@ class Package:
             raise damaged(self.shown, error.strerror) from None
         self.manifest = parse_manifest(data, self.shown)
         self._opened: dict[str, tuple[int, list[tuple[int, bytes, int]]]] = {}
+
+    @functools.cached_property
+    def extended(self) -> tuple[Manifest, dict[str, dict[str, str]]]:
+        """With the kernels that other packages add, and for each op, those that are refused."""
+        libraries, refused = added_libraries(self.manifest)
+        return dataclasses.replace(
+            self.manifest, libraries=self.manifest.libraries + libraries
+        ), refused
 
     def addresses(self, library: Library, kernel: Kernel) -> tuple[int, int]:
         """Load the library if need be, and return its address and the kernel's."""

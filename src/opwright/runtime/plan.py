@@ -83,4 +83,5 @@ def keywords(op: Op) -> dict[str, int]:
     """Every keyword that the op takes, and its place among the arguments, `out=` and `device=`."""
     names = [*(arg.name for arg in op.args), op.out_keyword, op.device_keyword]
     places = {name: index for index, name in enumerate(names) if name}
-    return places | {alias: places[name] for alias, name in op.aliases}
+    results = {result.name: index for index, result in enumerate(op.results, len(names))}
+    return places | {alias: (places | results)[name] for alias, name in op.aliases}

@@ -25,6 +25,7 @@ CODES = (
     *("floor_divide", "modulo", "and", "or", "xor", "shift_left", "shift_right"),
     *("equal", "less", "less_equal", "random"),
     *("not", "negate", "abs", "floor", "ceil", "round", "sqrt", "rsqrt"),
+    *("as_float16", "as_bfloat16", "as_float8_e4m3fn", "as_float8_e5m2"),
     *("exp", "log", "tanh", "erf", "sin", "cos", "expm1", "log1p", "sigmoid"),
     *("row_sum", "row_max", "row_min"),
 )

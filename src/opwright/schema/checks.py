@@ -95,6 +95,14 @@ def _results(op: Op) -> Iterator[_Fault]:
                 f"{subject} cannot have '| None' or a default. "
                 "Write 'if CONDITION' after its type.",
             )
+        if (not tensor or tensor.dynamic or tensor.csr) and result.name in dict(
+            op.aliases
+        ).values():
+            yield (
+                result.at,
+                f"{subject} has an alias, which would take its destination, and the kernel makes "
+                "it. Remove the alias.",
+            )
         if tensor is None:
             if result.kind not in (Kind.INT, Kind.FLOAT, Kind.BOOL):
                 yield (

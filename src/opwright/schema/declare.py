@@ -18,7 +18,7 @@ from opwright.schema.dtypes import DTYPES, suggest_dtype
 from opwright.schema.expressions import parse_expression
 from opwright.schema.model import MAX_COMBINATIONS, Condition, Op, Param
 from opwright.schema.source import Items, Location, Mistake, Problems
-from opwright.schema.spelling import MODIFIERS, parse_param
+from opwright.schema.spelling import MODIFIERS, UNKNOWN, parse_param
 
 KEYS = ("doc", "types", "args", "returns", "require", "backward", "effects", "aliases", "infer")
 MAX_NAME = 100
@@ -83,7 +83,7 @@ class _Declaration:
             require=self.conditions(body.get("require", "")),
             backward=self.text(body, "backward"),
             effects=self.effects(body),
-            aliases=self.aliases(body.get("aliases", ""), list(arguments)),
+            aliases=self.aliases(body.get("aliases", ""), list(arguments), list(results)),
             infer=self.infer(body),
             written=json.dumps(body),
         )
@@ -159,6 +159,11 @@ class _Declaration:
         for name in names:
             if not isinstance(name, str) or name not in DTYPES:
                 hint = f"Write [{name}]." if "," in str(name) else suggest_dtype(str(name))
+                hint = (
+                    "import-paddle could not know them: list the dtypes."
+                    if name == UNKNOWN
+                    else hint
+                )
                 self.report(
                     name, f"'{variable}' lists {_describe(name)}, which is not a dtype. {hint}"
                 )
@@ -210,18 +215,21 @@ class _Declaration:
             self.report(body["effects"], f"'effects' is '{word}'. Write true or false.")
         return _TRUTHS.get(word, False)
 
-    def aliases(self, node: object, arguments: list[str]) -> tuple[tuple[str, str], ...]:
+    def aliases(
+        self, node: object, arguments: list[str], results: list[str]
+    ) -> tuple[tuple[str, str], ...]:
         table = self.table(node, "'aliases'", "X: x")
         for alias, name in table.items():
             if self.identifier(alias, "alias") and alias in arguments:
                 self.report(
                     alias, f"the alias '{alias}' is already an argument. Write 'OLD_NAME: {alias}'."
                 )
-            elif name not in arguments:
-                hint = choices(str(name), arguments)
+            elif name not in arguments + results:
+                hint = choices(str(name), arguments + results)
                 self.report(
                     name,
-                    f"the alias '{alias}' stands for {_describe(name)}, which is not an argument. "
+                    f"the alias '{alias}' stands for {_describe(name)}, which is not an argument "
+                    "or a result. "
                     f"{hint}",
                 )
         return tuple((str(alias), str(name)) for alias, name in table.items())

@@ -14,6 +14,7 @@ from opwright.schema.expressions import INT64, parse_expression
 from opwright.schema.model import MAX_RANK, Condition, Default, Dim, Item, Kind, Param, TensorType
 from opwright.schema.source import Location, Mistake
 
+UNKNOWN = "???"
 MODIFIERS = ("mut", "strided", "host")
 _ATTRIBUTES = {kind.value: kind for kind in (Kind.INT, Kind.FLOAT, Kind.BOOL, Kind.STR)}
 _LISTS = {"int": Kind.INTS, "float": Kind.FLOATS}
@@ -24,6 +25,11 @@ _STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*" """.strip()
 def parse_param(name: str, text: str, at: Location, variables: tuple[str, ...]) -> Param:
     """Parse `text`. Whether the result suits an argument or a result is the caller's question."""
     text = text.strip()
+    if UNKNOWN in text.partition("=")[0]:
+        raise Mistake(
+            f"has '{UNKNOWN}', which marks what import-paddle could not know. "
+            "Write the dtype and shape."
+        )
     kind, tensor, variable, rest = _type(text, variables)
     param = Param(name, text, at, kind, tensor, variable)
     if found := re.fullmatch(r"if\b\s*(.*)", rest, re.DOTALL):

@@ -10,7 +10,7 @@ from opwright.errors import Error, suggest
 _EXAMPLES = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "native", "portable")
 _LISTING = (
     "Targets look like x86-64, x86-64-v3, aarch64, sm_80, sm_90a, sm_100f, compute_90, gfx90a or "
-    "native."
+    "native. A device plugin's need that plugin to be installed."
 )
 _CPU_FEATURES = {"sse4": "x86-64-v2", "avx2": "x86-64-v3", "avx512": "x86-64-v4", "neon": "aarch64"}
 
@@ -25,9 +25,12 @@ class Target:
     level: int  # the x86-64 level, 0 for aarch64, the compute capability as in 86, or 0x90A
     suffix: str = ""  # "a" or "f"
     ptx: bool = False
+    plugged: str = ""  # the name of a plugin's target. `device` is then the plugin's
 
     @property
     def name(self) -> str:
+        if self.plugged:
+            return self.plugged
         if self.device == "cuda":
             return f"{'compute' if self.ptx else 'sm'}_{self.level}{self.suffix}"
         if self.device != "cpu":
@@ -47,6 +50,8 @@ class Target:
 
 PORTABLE = Target("portable", 0)  # the recorded form of kernels/portable/
 
+_plugged: dict[str, Target] = {}
+
 Group = tuple[Target, ...]  # the targets that share one library
 
 
@@ -56,6 +61,11 @@ def group_name(group: Group) -> str:
 
 def baseline(machine: str) -> Target:
     return Target("cpu", 1 if machine == "x86_64" else 0)
+
+
+def declare_target(name: str, device: str) -> Target:
+    """A manifest may name a plugin's target though the plugin is not installed."""
+    return _plugged.setdefault(name, Target(device, 0, plugged=name))
 
 
 def parse_target(text: str) -> Target:
@@ -78,8 +88,20 @@ def parse_target(text: str) -> Target:
         return Target("hip", int(found[1], 16))
     if word == "portable":
         return PORTABLE
+    if word not in _plugged:
+        from opwright import plugins
+
+        for device, toolchain in plugins.toolchains():
+            for name in toolchain.targets:
+                declare_target(name, device)
+    if word in _plugged:
+        return _plugged[word]
     feature = next((level for name, level in _CPU_FEATURES.items() if word.startswith(name)), None)
-    hint = f"Did you mean '{feature}'?" if feature else suggest(word, _EXAMPLES, _LISTING)
+    hint = (
+        f"Did you mean '{feature}'?"
+        if feature
+        else suggest(word, [*_EXAMPLES, *_plugged], _LISTING)
+    )
     raise TargetError(f"'{text[:80]}' is not a target. {hint}")
 
 

@@ -45,7 +45,21 @@ class AmdGpu(NamedTuple):
         return f"rocm:{self.ordinal} ({self.own})"
 
 
-Hardware = Cpu | Gpu | AmdGpu  # each has `own`, the target that is made for it
+class Plugged(NamedTuple):
+    plugin: str
+    ordinal: int
+    targets: tuple[str, ...]  # those that it runs, best first
+
+    @property
+    def own(self) -> Target:
+        names = [name for name in self.targets if name != "portable"]
+        return Target(self.plugin, 0, plugged=names[-1] if names else self.plugin)
+
+    def __str__(self) -> str:
+        return f"{self.plugin}:{self.ordinal}"
+
+
+Hardware = Cpu | Gpu | AmdGpu | Plugged  # each has `own`, the target that is made for it
 
 _FOR = {
     "cpu": "CPU tensors",
@@ -74,8 +88,15 @@ def _in_family(member: int, first: int) -> bool:
 
 def obstacle(target: Target, toolkit: Version | None, hardware: Hardware) -> str | None:
     """Why `target`, built with that CUDA toolkit, cannot run on `hardware`. None if it can."""
-    if target.device != hardware.own.device:
-        return f"is for {_FOR[target.device]}"
+    if isinstance(hardware, Plugged) and target.device in ("portable", hardware.plugin):
+        runs = ", ".join(hardware.targets)
+        return (
+            None
+            if target.name in hardware.targets
+            else f"is not among what {hardware} runs ({runs})"
+        )
+    if isinstance(hardware, Plugged) or target.device != hardware.own.device:
+        return f"is for {_FOR.get(target.device, f'{target.device} arrays')}"
     if isinstance(hardware, Cpu):
         if target.machine != hardware.best.machine or target.level > hardware.best.level:
             return f"needs a CPU with {target}, and this one has {hardware.best}"
@@ -142,7 +163,7 @@ def meets(target: Target, minimum: Target) -> bool:
     """Whether code written for `minimum`, as in a folder of that name, is built for `target`."""
     if (target.device, target.machine) != (minimum.device, minimum.machine):
         return False
-    if minimum.device == "hip":
+    if minimum.device == "hip" or minimum.plugged:
         return target == minimum
     if minimum.suffix == "a":
         return target.suffix == "a" and _modern(target.level) == _modern(minimum.level)

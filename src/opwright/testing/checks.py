@@ -15,6 +15,7 @@ import numpy as np
 import opwright
 from opwright import _native
 from opwright.errors import ArgumentError, Error, UnavailableError
+from opwright.frameworks import plugged
 from opwright.frameworks.adapter import CPU, CUDA, ROCM, Device
 from opwright.frameworks.batching import has_batch, takes_whole_batch
 from opwright.frameworks.operator import (
@@ -38,13 +39,17 @@ from opwright.testing.reference import Reference
 _FILLINGS = (0xFF, 0x5A)  # the first is NaN in every floating dtype
 
 
+def operators_of(modules: Sequence[str]) -> dict[str, Operator]:
+    imported = map(importlib.import_module, modules)
+    return {name: operator_of(getattr(one, name)) for one in imported for name in one.__all__}
+
+
 class Checks:
     def __init__(
-        self, root: Path, home: Path, module: str, seed: int, tell: Callable[[str], None]
+        self, root: Path, home: Path, modules: Sequence[str], seed: int, tell: Callable[[str], None]
     ) -> None:
         sys.path.insert(0, str(home))
-        ops = importlib.import_module(module)
-        self.operators = {name: operator_of(getattr(ops, name)) for name in ops.__all__}
+        self.operators = operators_of(modules)
         self.reference = Reference(root)
         self.tell = tell  # names the op that is about to run
         self.cases = Cases(self.operators, self.reference, seed, self.results)
@@ -64,7 +69,8 @@ class Checks:
         return "the gradient of " * case.gradients + arrays.show_call(operator.op, args)
 
     def use(self, target: str) -> None:
-        opwright.use(target)
+        """A device, such as opencl:0, may stand in place of a target."""
+        opwright.use(None if ":" in target else target)
         self.device = device_for(target)
 
     def run(self, operator: Operator, args: Sequence[Any], attempt: int = 0) -> Run:
@@ -75,7 +81,7 @@ class Checks:
         try:
             return Run(operator, args, self.device, _FILLINGS[attempt], shift)
         except UnavailableError as error:
-            lacks = "has no kernel" in str(error)
+            lacks = "has no kernel" in str(error) or "Add a kernel" in str(error)
             types = op.types_text(find_combination(op, described(op, args, arrays.info_of)))
             raise Untested(
                 f"{op.name} has no kernel{types and ' for '}{types}" if lacks else str(error)
@@ -103,6 +109,11 @@ class Checks:
             for run, other in ((first, second), (second, first)):
                 self._compare(op, run.values, want, other.values)
             compared = self._can_fail(op, first.values, want)
+        elif not op.effects and (on_cpu := self._on_cpu(operator, args)) is not None:
+            compared = True
+            for run in (first, second):
+                if difference := first_difference(op, run.values, on_cpu, "the CPU"):
+                    raise Failed("wrong value", difference)
         elif not op.effects and (
             difference := first_difference(op, first.values, second.values, "a second call")
         ):
@@ -114,6 +125,13 @@ class Checks:
         elif not self.reference.function(f"{op.name}_check"):
             self._batch(operator, args, first.values)
         return compared
+
+    def _on_cpu(self, operator: Operator, args: Sequence[Any]) -> list[Any] | None:
+        """Without a reference, a plugin's device is held to the CPU's kernel or the interpreter."""
+        for target in (None, "portable") if plugged.is_plugged(self.device) else ():
+            with opwright.use(target), contextlib.suppress(UnavailableError):
+                return Run(operator, args, CPU, _FILLINGS[0], 0).values
+        return None
 
     def _wanted(
         self, op: Op, function: Callable[..., Any], args: Sequence[Any], got: list[Any]
@@ -246,6 +264,17 @@ def _widen(forward: Operator, args: Sequence[Any], any_dtype: bool) -> list[Any]
 
 
 def device_for(target: str) -> Device:
+    if ":" in target and (named := plugged.device_named(target)):
+        return named
+    if (own := parse_target(target)).plugged:
+        try:
+            plugin = plugged.start(own.device)
+        except UnavailableError as error:
+            raise Untested(str(error)) from None
+        for device in ((plugin.type, ordinal) for ordinal in range(plugin.devices)):
+            if target in plugged.describe(device).targets:
+                return device
+        raise Untested(f"no {own.device} device runs it")
     if parse_target(target).device not in ("cuda", "hip"):
         return CPU
     try:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opwright import frameworks
+from opwright.frameworks import device_array, plugged
 from opwright.frameworks.adapter import CPU, Adapter, Csr, Device, View
 from opwright.frameworks.numpy import ADAPTER as NUMPY
 from opwright.frameworks.operator import Operator, listed, map_tensors, tensors_in
@@ -36,11 +37,16 @@ class Guarded:
         )
         if copy:
             self.array[...] = like
-        self.before, self.on_gpu = self.raw.copy(), None
-        if device != CPU:
+        self.before, self.base = self.raw.copy(), self.raw.ctypes.data
+        self.remote: Any = None
+        if plugged.is_plugged(device):
+            self.remote = device_array.upload(self.raw, device)
+            self.base = self.remote.address
+        elif device != CPU:
             import torch
 
-            self.on_gpu = torch.from_numpy(self.raw).to(f"cuda:{device[1]}")
+            self.remote = torch.from_numpy(self.raw).to(f"cuda:{device[1]}")
+            self.base = self.remote.data_ptr()
 
     @property
     def array(self) -> Any:
@@ -52,8 +58,10 @@ class Guarded:
         return np.ndarray(shape, raw.dtype, raw, self.start, (*self.strides, 1))
 
     def fetch(self) -> Guarded:
-        if self.on_gpu is not None:
-            self.raw[:] = self.on_gpu.cpu().numpy()
+        if self.remote is not None:
+            self.raw[:] = (
+                self.remote if plugged.is_plugged(self.device) else self.remote.cpu()
+            ).numpy()
         return self
 
     def stray_write(self, name: str, writable: bool) -> str | None:
@@ -85,10 +93,9 @@ class _Guarding(Adapter):
         return isinstance(value, Guarded | Sparse)
 
     def view(self, tensor: Any, subject: str, written: bool) -> View:
-        base = tensor.raw.ctypes.data if tensor.on_gpu is None else tensor.on_gpu.data_ptr()
         return View(
             tensor,
-            base + tensor.start,
+            tensor.base + tensor.start,
             tensor.dtype.name,
             tensor.shape,
             tensor.strides,

@@ -15,6 +15,7 @@ from opwright.build.report import Reporter
 from opwright.dist.stage import stage
 from opwright.errors import BuildError, choices
 from opwright.project.project import read_project
+from opwright.targets.names import parse_target
 from opwright.testing.outcome import Case, Failed, Untested
 from opwright.testing.worker import Worker
 
@@ -40,6 +41,7 @@ class Session:
         frameworks: Sequence[str] = FRAMEWORKS,
         seed: int = 0,
         timeout: float = 120,
+        device: str | None = None,
     ) -> None:
         project = read_project(folder)
         if not project.ops:
@@ -51,10 +53,14 @@ class Session:
             raise BuildError(f"{project.module} has no op '{name}'. {choices(name, project.ops)}")
         if not importlib.util.find_spec("numpy"):
             raise BuildError("Testing needs NumPy: pip install numpy")
-        home, built = stage(project, Options(targets, only_here=True), reporter)
-        self.folder, self.seed, self.ops = folder, seed, list(ops or project.ops)
+        home, built = stage(
+            project, Options(targets or (device and "native"), only_here=True), reporter
+        )
+        self.folder, self.seed, self.ops = folder, seed, list(ops or built.manifests[0].ops)
         for name in self.ops:
-            if (backward := project.ops[name].backward) and backward not in self.ops:
+            if (backward := project.ops[name].backward) in built.manifests[
+                0
+            ].ops and backward not in self.ops:
                 self.ops.append(backward)
         self.targets = list(
             dict.fromkeys(t for one in built.manifests[0].libraries for t in one.targets)
@@ -64,7 +70,14 @@ class Session:
             name: "is not installed" for name in frameworks if not importlib.util.find_spec(name)
         }
         self.columns = [*self.targets, *built.left_out, *frameworks]
-        setup = project.root, home, project.module, seed
+        if device:
+            self.columns, self.absent = [device], {}
+        setup = (
+            project.root,
+            home,
+            [project.module, *{base.module for base in project.extended.values()}],
+            seed,
+        )
         self._workers = {name: Worker(setup, timeout) for name in ("", *frameworks)}
         self._cases: tuple[str, list[Case]] = "", []
         self._verdicts: dict[tuple[str, str], Verdict] = {}
@@ -113,6 +126,10 @@ class Session:
     def _framework(self, op: str, name: str) -> Verdict:
         cases = self._cases_of(op)
         sound = [target for target in self.targets if self.verdict(op, target).status != FAILED]
+        if sound and not (
+            sound := [target for target in sound if not parse_target(target).plugged]
+        ):
+            raise Untested("its targets are a plugin's")
         sound = [target for target in sound if target != "portable"] or sound
         if not sound:
             raise Untested("its kernel fails")
@@ -168,7 +185,7 @@ class Session:
             str(self.folder),
             "--op",
             op,
-            "--targets",
+            "--device" if ":" in target else "--targets",
             target,
             "--seed",
             str(self.seed),

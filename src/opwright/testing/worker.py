@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import pkgutil
 import signal
 import subprocess
 import sys
@@ -19,14 +20,17 @@ from opwright.testing.outcome import Failed, Untested
 class Worker:
     """It starts when it is first asked something, and again after it has died."""
 
-    def __init__(self, setup: tuple[Any, ...], timeout: float) -> None:
-        self.setup, self.timeout = setup, timeout
+    def __init__(
+        self, setup: tuple[Any, ...], timeout: float, checks: str = "opwright.testing.checks:Checks"
+    ) -> None:
+        """`checks` names a class, which takes `setup` and a function that says what is running."""
+        self.setup, self.timeout = (checks, *setup), timeout
         self.running: str | None = None  # the op that was called last
         self._process: subprocess.Popen[bytes] | None = None
         self._resources = contextlib.ExitStack()
 
     def ask(self, method: str, *args: Any) -> Any:
-        """Call a method of `Checks`. A crash or a hang raises `Failed`."""
+        """Call a method of the checks. A crash or a hang raises `Failed`."""
         if self._process is None:
             self._start()
         try:
@@ -51,6 +55,7 @@ class Worker:
                     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
                     **os.environ,
                     "PYTHONDONTWRITEBYTECODE": "1",
+                    "OPWRIGHT_FALLBACK": "error",  # or the CPU's kernel would pass for the device's
                 },
             )
         try:
@@ -111,9 +116,8 @@ def _serve(connection: Connection) -> None:
         request = connection.recv()
         try:
             if checks is None:
-                from opwright.testing.checks import Checks
-
-                checks, answer = Checks(*request, lambda op: connection.send(("running", op))), None  # type: ignore[call-arg]
+                kind, answer = pkgutil.resolve_name(request[0]), None
+                checks = kind(*request[1:], lambda op: connection.send(("running", op)))
             else:
                 answer = getattr(checks, request[0])(*request[1])
             connection.send(("returned", answer))

@@ -107,7 +107,7 @@ def plan_libraries(sources: Sources, framework: Framework, groups: list[Group]) 
             f"{extension.module}/{library_name(group)}",
             f"link {subject}",
             [*commands.link_command(space, flags), "-Wl,--exclude-libs,libcudart_static.a", *keep],
-            commands.link_libraries(space, flags, group[0].device),
+            commands.link_libraries(space, flags, group[0].device, bool(group[0].plugged)),
             [],
             list(objects.values()),
             commands.linked_files(space, own),

@@ -158,6 +158,4 @@ class Sources:
         gated = set().union(*(found(when.sources) for when in self.extension.whens))
         allowed = set().union(*(found(when.sources) for when in self.holding(target)))
         names = (found(self.extension.sources) - gated) | allowed
-        return sorted(
-            name for name in names if target.device == "cuda" or language_of(name) != "cuda"
-        )
+        return sorted(name for name in names if language_of(name) in ("c", "c++", target.device))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import paddle
 
 from opwright.errors import ArgumentError
+from opwright.frameworks import plugged
 from opwright.frameworks.adapter import (
     CPU,
     CUDA,
@@ -73,7 +74,10 @@ class Paddle(Adapter):
         return plain.clone() if plain.is_contiguous() else plain.contiguous()
 
     def empty(self, shape: tuple[int, ...], dtype: str, device: Device) -> Any:
-        place = paddle.CPUPlace() if device == CPU else paddle.CUDAPlace(device[1])
+        if plugged.is_plugged(device):
+            place = paddle.CustomPlace(plugged.plugin_of(device).name, device[1])
+        else:
+            place = paddle.CPUPlace() if device == CPU else paddle.CUDAPlace(device[1])
         try:
             return paddle._C_ops.empty(list(shape), getattr(paddle, dtype), place)
         except (AttributeError, RuntimeError) as error:
@@ -93,6 +97,8 @@ class Paddle(Adapter):
             )
         if not isinstance(value, paddle.base.core.Place):
             return None
+        if value.is_custom_place() and (plugin := plugged.started.get(value.custom_device_type())):
+            return plugin.type, value.custom_device_id()
         if value.is_cpu_place() or value.is_cuda_pinned_place():
             return CPU
         return (

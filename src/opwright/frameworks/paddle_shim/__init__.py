@@ -14,6 +14,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from opwright.errors import UnavailableError
@@ -62,15 +63,38 @@ def find_shim() -> Path:
     for module in MODULES:
         if (shipped := Path(module.file).with_name(name)).is_file():
             return shipped
-    sources = b"".join(path.read_bytes() for path in (SOURCE, _HEADERS / "opwright/detail/graph.h"))
-    cached = cache_folder() / "shims" / hashlib.sha256(sources).hexdigest()[:12] / name
+    advice = (
+        "Install g++ or set CXX, or build the wheel with 'paddle-shim = true' under "
+        "[tool.opwright], against this version of Paddle."
+    )
+    return compiled(paddle, SOURCE.read_bytes(), "Paddle's static graphs", (), advice)
+
+
+def compiled(
+    paddle: Path,
+    source: bytes,
+    purpose: str,
+    flags: Sequence[str],
+    advice: str = "Install g++, or set CXX.",
+) -> Path:
+    """A library that uses Paddle's C++ ABI, from the cache, where its first use puts it."""
+    headers = b"".join(
+        (_HEADERS / f"opwright/{name}.h").read_bytes() for name in ("detail/graph", "device")
+    )
+    cached = (
+        cache_folder()
+        / "shims"
+        / hashlib.sha256(source + headers).hexdigest()[:12]
+        / file_name(paddle)
+    )
     if not cached.is_file():
         try:
             cached.parent.mkdir(parents=True, exist_ok=True)
             with (cached.parent / "lock").open("w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)  # the ranks of one job all get here at once
                 if not cached.is_file():
-                    _compile(paddle, cached)
+                    cached.with_name("source.cc").write_bytes(source)
+                    _compile(paddle, cached, purpose, flags, advice)
         except OSError as error:
             raise UnavailableError(
                 f"The Paddle shim cannot be written to {cached.parent}: {error.strerror}. "
@@ -79,11 +103,7 @@ def find_shim() -> Path:
     return cached
 
 
-def _compile(paddle: Path, output: Path) -> None:
-    advice = (
-        "Install g++ or set CXX, or build the wheel with 'paddle-shim = true' under "
-        "[tool.opwright], against this version of Paddle."
-    )
+def _compile(paddle: Path, output: Path, purpose: str, flags: Sequence[str], advice: str) -> None:
     usual = next(filter(shutil.which, ("g++", "c++", "clang++")), "g++")
     try:
         compiler = shlex.split(os.environ.get("CXX", "")) or [usual]
@@ -91,17 +111,22 @@ def _compile(paddle: Path, output: Path) -> None:
         raise UnavailableError(f"CXX cannot be split into words: {error}") from None
     if not shutil.which(compiler[0]):
         raise UnavailableError(
-            f"Paddle's static graphs need {output.name}, which no imported wheel holds, and the "
-            f"compiler '{compiler[0]}' was not found. {advice}"
+            f"{output.name} must be compiled for {purpose}, and the compiler '{compiler[0]}' was "
+            f"not found. {advice}"
         )
     with replacing(output) as partial:
-        command = [*compiler, *compile_flags(str(paddle), str(_HEADERS)), "-shared", str(SOURCE)]
-        command += ["-o", str(partial), *link_flags(str(paddle), paddle)]
+        command = [*compiler, *compile_flags(str(paddle), str(_HEADERS)), *flags, "-shared"]
+        command += [
+            str(output.with_name("source.cc")),
+            "-o",
+            str(partial),
+            *link_flags(str(paddle), paddle),
+        ]
         done = subprocess.run(
             command, capture_output=True, text=True, errors="replace", check=False
         )
         if done.returncode:
             raise UnavailableError(
-                f"Compiling {output.name} for Paddle's static graphs failed:\n"
+                f"Compiling {output.name} for {purpose} failed:\n"
                 f"{shlex.join(command)}\n{done.stderr[-4000:]}\n{advice}"
             )

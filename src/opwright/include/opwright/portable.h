@@ -18,6 +18,24 @@
 namespace ow {
 namespace detail {
 
+struct Identity {
+  template <class X>
+  OW_FN X operator()(X x) const {
+    return x;
+  }
+};
+
+// The maximum or minimum of nothing, in a tensor of T.
+template <int kKind, class T>
+Loaded<T> Extreme() {
+  if constexpr (std::is_integral_v<T>) {
+    constexpr T kMost = std::is_signed_v<T> ? T(~uint64_t(0) >> (65 - 8 * sizeof(T))) : T(-1);
+    return kKind == OW_MIN_TO ? kMost : std::is_signed_v<T> ? T(-1 - int64_t(kMost)) : T(0);
+  } else {
+    return Neutral<kFoldOfKind<kKind>, Loaded<T>>();
+  }
+}
+
 template <int kKind, class F, class... O, size_t... kOut, class... A>
 void Start(Context& ctx, const F& functor, const Tuple<O...>& outputs, std::index_sequence<kOut...>,
            const A&... inputs) {
@@ -27,7 +45,16 @@ void Start(Context& ctx, const F& functor, const Tuple<O...>& outputs, std::inde
     constexpr unsigned kPerRow = Step::template kPerRowOutputs<kKind>;
     (planner.Add(Get<kOut>(outputs), kPerRow >> kOut & 1 ? OW_ROLE_PER_ROW : OW_ROLE_TENSOR), ...);
     (planner.AddInput(inputs), ...);
-    if (planner.Finish()) Launch<kKind>(ctx, planner.program, Step{functor, {InputOf(inputs)...}});
+    if (!planner.Finish()) return;
+    if constexpr (kKind == OW_MAX_TO || kKind == OW_MIN_TO) {
+      using T = typename Step::FirstOutput;
+      if constexpr (std::is_integral_v<T> || std::is_integral_v<Summand<Step>>) {
+        if (planner.IsEmpty())
+          return Start<OW_MAP>(ctx, Identity{}, outputs, std::index_sequence<0>(),
+                               Extreme<kKind, T>());
+      }
+    }
+    Launch<kKind>(ctx, planner.program, Step{functor, {InputOf(inputs)...}});
   }
 }
 
@@ -39,13 +66,6 @@ void Start(Context& ctx, const F& functor, const Outputs& outputs, const A&... i
     Start<kKind>(ctx, functor, Tuple<Outputs>{outputs}, std::index_sequence<0>(), inputs...);
   }
 }
-
-struct Identity {
-  template <class X>
-  OW_FN X operator()(X x) const {
-    return x;
-  }
-};
 
 template <class I>
 constexpr void NeedIndices() {
@@ -88,7 +108,11 @@ inline constexpr detail::Identity same{};
 // Converts and broadcasts a tensor or a number into `out`.
 template <class T, class Input>
 void copy(Context& ctx, const View<T>& out, const Input& input) {
-  map(ctx, detail::Identity{}, out, input);
+  if constexpr (std::is_arithmetic_v<Input>) {
+    map(ctx, detail::Identity{}, out, detail::Loaded<T>(input));
+  } else {
+    map(ctx, detail::Identity{}, out, input);
+  }
 }
 
 // An optional tensor, or else one that broadcasts `number`.

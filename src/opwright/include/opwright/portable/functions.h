@@ -2,33 +2,67 @@
 #ifndef OPWRIGHT_PORTABLE_FUNCTIONS_H_
 #define OPWRIGHT_PORTABLE_FUNCTIONS_H_
 
-#include <opwright/portable/value.h>
+#include <opwright/portable/scalar.h>
 
 namespace ow {
 namespace detail {
 
+template <class... A>
+using IfOperands = std::enable_if_t<(kIsOperand<A> && ...), int>;
+template <class... A>
+inline constexpr bool kArePlain = (std::is_arithmetic_v<A> && ...);
+
+// Plain numbers alone give a plain number, as in C++.
+template <int kCode, int kLeast, class... A>
+OW_FN auto Call(const A&... operands) {
+  if constexpr (kArePlain<A...>) {
+    using Usual = std::common_type_t<int32_t, A...>;
+    using T = std::conditional_t<std::is_integral_v<Usual> && kLeast >= OW_FLOAT32, double,
+                                 Loaded<Usual>>;
+    return Scalar<kCode, T>(T(operands)...);
+  } else {
+    return Apply<kCode, kLeast>(operands...);
+  }
+}
+
+// floor, ceil and round leave an integer as it is.
+template <int kCode, class A>
+OW_FN auto Whole(const A& a) {
+  if constexpr (std::is_integral_v<typename Traits<A>::Element>) {
+    return a;
+  } else {
+    return Call<kCode, OW_FLOAT32>(a);
+  }
+}
+
 template <int kCode, int kLeast, class... A>
 OW_FN auto OnIntegers(const A&... operands) {
-  static_assert(kCommonType<kLeast, A...> < OW_FLOAT32,
+  constexpr bool kIntegers = (std::is_integral_v<typename Traits<A>::Element> && ...);
+  static_assert(kIntegers,
                 "opwright: %, floor_divide and the bit operators take integers, not floats");
-  if constexpr (kCommonType<kLeast, A...> < OW_FLOAT32) {
-    return Apply<kCode, kLeast>(operands...);
+  if constexpr (kIntegers) {
+    return Call<kCode, kLeast>(operands...);
   } else {
-    return As<int32_t, BackendOf<A...>>(0);
+    return (operands + ...);
   }
 }
 
 template <int kCode, class A>
 OW_FN auto Reduce(const A& operand) {
   static_assert(kIsRow<A>,
-                "opwright: sum, mean, amax and amin reduce a row. Use ow::rows, not ow::map, and "
-                "reduce each row once");
+                "opwright: sum, mean, amax, amin and length take a row, and this is one value. Use "
+                "ow::rows, not ow::map, and pass them no number and no earlier reduction");
   if constexpr (kIsRow<A>) {
     constexpr int kType = kTypeOf<typename A::Element>;
     using T = typename TypeFor<(kCode == OW_ROW_SUM && kType < OW_INT64) ? OW_INT64
                                : kType == OW_BOOL                        ? OW_INT32
                                                                          : kType>::type;
-    return operand.row->template Reduce<kCode>(As<T, BackendOf<A>>(operand));
+    const auto total = operand.row->template Reduce<kCode>(As<T, BackendOf<A>>(operand));
+    if constexpr (kType == OW_BOOL && kCode != OW_ROW_SUM) {
+      return Apply<OW_LESS, OW_INT32>(0, total);
+    } else {
+      return total;
+    }
   } else {
     return operand;
   }
@@ -36,9 +70,10 @@ OW_FN auto Reduce(const A& operand) {
 
 // clang-format off
 #define OW_DETAIL_BINARY(name, ...) \
-  template <class A, class B, detail::IfValues<A, B> = 0> OW_FN auto name(const A& a, const B& b) { return __VA_ARGS__; }
+  template <class A, class B, OW_DETAIL_IF<A, B> = 0> OW_FN auto name(const A& a, const B& b) { return __VA_ARGS__; }
 #define OW_DETAIL_UNARY(name, ...) \
-  template <class A, detail::IfValues<A> = 0> OW_FN auto name(const A& a) { return __VA_ARGS__; }
+  template <class A, OW_DETAIL_IF<A> = 0> OW_FN auto name(const A& a) { return __VA_ARGS__; }
+#define OW_DETAIL_IF IfValues
 
 OW_DETAIL_BINARY(operator+, Apply<OW_ADD, OW_INT32>(a, b))
 OW_DETAIL_BINARY(operator-, Apply<OW_SUBTRACT, OW_INT32>(a, b))
@@ -65,25 +100,27 @@ OW_DETAIL_UNARY(operator+, a)
 
 }  // namespace detail
 
-OW_DETAIL_BINARY(minimum, detail::Apply<OW_MINIMUM, OW_INT32>(a, b))
-OW_DETAIL_BINARY(maximum, detail::Apply<OW_MAXIMUM, OW_INT32>(a, b))
-OW_DETAIL_BINARY(pow, detail::Apply<OW_POW, OW_FLOAT32>(a, b))
+#undef OW_DETAIL_IF
+#define OW_DETAIL_IF detail::IfOperands
+OW_DETAIL_BINARY(minimum, detail::Call<OW_MINIMUM, OW_INT32>(a, b))
+OW_DETAIL_BINARY(maximum, detail::Call<OW_MAXIMUM, OW_INT32>(a, b))
+OW_DETAIL_BINARY(pow, detail::Call<OW_POW, OW_FLOAT32>(a, b))
 OW_DETAIL_BINARY(floor_divide, detail::OnIntegers<OW_FLOOR_DIVIDE, OW_INT32>(a, b))
-OW_DETAIL_UNARY(abs, detail::Apply<OW_ABS, OW_INT32>(a))
-OW_DETAIL_UNARY(floor, detail::Apply<OW_FLOOR, OW_FLOAT32>(a))
-OW_DETAIL_UNARY(ceil, detail::Apply<OW_CEIL, OW_FLOAT32>(a))
-OW_DETAIL_UNARY(round, detail::Apply<OW_ROUND, OW_FLOAT32>(a))  // halves go to the even number
-OW_DETAIL_UNARY(sqrt, detail::Apply<OW_SQRT, OW_FLOAT32>(a))
-OW_DETAIL_UNARY(rsqrt, detail::Apply<OW_RSQRT, OW_FLOAT32>(a))
-OW_DETAIL_UNARY(exp, detail::Apply<OW_EXP, OW_FLOAT32>(a))
-OW_DETAIL_UNARY(expm1, detail::Apply<OW_EXPM1, OW_FLOAT32>(a))
-OW_DETAIL_UNARY(log, detail::Apply<OW_LOG_E, OW_FLOAT32>(a))
-OW_DETAIL_UNARY(log1p, detail::Apply<OW_LOG1P, OW_FLOAT32>(a))
-OW_DETAIL_UNARY(tanh, detail::Apply<OW_TANH, OW_FLOAT32>(a))
-OW_DETAIL_UNARY(erf, detail::Apply<OW_ERF, OW_FLOAT32>(a))
-OW_DETAIL_UNARY(sin, detail::Apply<OW_SIN, OW_FLOAT32>(a))
-OW_DETAIL_UNARY(cos, detail::Apply<OW_COS, OW_FLOAT32>(a))
-OW_DETAIL_UNARY(sigmoid, detail::Apply<OW_SIGMOID, OW_FLOAT32>(a))
+OW_DETAIL_UNARY(abs, detail::Call<OW_ABS, OW_INT32>(a))
+OW_DETAIL_UNARY(floor, detail::Whole<OW_FLOOR>(a))
+OW_DETAIL_UNARY(ceil, detail::Whole<OW_CEIL>(a))
+OW_DETAIL_UNARY(round, detail::Whole<OW_ROUND>(a))  // halves go to the even number
+OW_DETAIL_UNARY(sqrt, detail::Call<OW_SQRT, OW_FLOAT32>(a))
+OW_DETAIL_UNARY(rsqrt, detail::Call<OW_RSQRT, OW_FLOAT32>(a))
+OW_DETAIL_UNARY(exp, detail::Call<OW_EXP, OW_FLOAT32>(a))
+OW_DETAIL_UNARY(expm1, detail::Call<OW_EXPM1, OW_FLOAT32>(a))
+OW_DETAIL_UNARY(log, detail::Call<OW_LOG_E, OW_FLOAT32>(a))
+OW_DETAIL_UNARY(log1p, detail::Call<OW_LOG1P, OW_FLOAT32>(a))
+OW_DETAIL_UNARY(tanh, detail::Call<OW_TANH, OW_FLOAT32>(a))
+OW_DETAIL_UNARY(erf, detail::Call<OW_ERF, OW_FLOAT32>(a))
+OW_DETAIL_UNARY(sin, detail::Call<OW_SIN, OW_FLOAT32>(a))
+OW_DETAIL_UNARY(cos, detail::Call<OW_COS, OW_FLOAT32>(a))
+OW_DETAIL_UNARY(sigmoid, detail::Call<OW_SIGMOID, OW_FLOAT32>(a))
 OW_DETAIL_UNARY(isnan, a != a)
 OW_DETAIL_UNARY(isinf, ow::abs(a) == __builtin_huge_val())
 OW_DETAIL_UNARY(sum, detail::Reduce<OW_ROW_SUM>(a))
@@ -96,38 +133,68 @@ OW_DETAIL_BINARY(random_bits, detail::OnIntegers<OW_RANDOM, OW_INT64>(a, b))
 
 #undef OW_DETAIL_BINARY
 #undef OW_DETAIL_UNARY
+#undef OW_DETAIL_IF
 
-template <class A, detail::IfValues<A> = 0>
-OW_FN auto mean(const A& a) {
+// The number of elements in a row, as a plain number.
+template <class A, detail::IfOperands<A> = 0>
+OW_FN int64_t length(const A& a) {
   if constexpr (detail::kIsRow<A>) {
-    return ow::sum(a) / a.row->length;
+    return a.row->length;
   } else {
-    return ow::sum(a);
+    return ow::sum(a), 1;
   }
 }
 
-template <class C, class A, class B, detail::IfValues<C, A, B> = 0>
-OW_FN auto where(const C& condition, const A& a, const B& b) {
-  using Backend = detail::BackendOf<C, A, B>;
-  using T = detail::Common<OW_BOOL, A, B, detail::Value<bool, Backend>>;
-  return detail::Make<detail::Operation<OW_WHERE, T, T>>(
-      detail::As<bool, Backend>(condition), detail::As<T, Backend>(a), detail::As<T, Backend>(b));
+template <class A, detail::IfOperands<A> = 0>
+OW_FN auto mean(const A& a) {
+  return ow::sum(a) / ow::length(a);
 }
 
-template <class A, class Low, class High, detail::IfValues<A> = 0>
+template <class C, class A, class B, detail::IfOperands<C, A, B> = 0>
+OW_FN auto where(const C& condition, const A& a, const B& b) {
+  if constexpr (detail::kArePlain<C, A, B>) {
+    return condition ? std::common_type_t<A, B>(a) : std::common_type_t<A, B>(b);
+  } else {
+    using Backend = detail::BackendOf<C, A, B>;
+    using T = detail::Common<OW_BOOL, A, B, detail::Value<bool, Backend>>;
+    return detail::Make<detail::Operation<OW_WHERE, T, T>>(
+        detail::As<bool, Backend>(condition), detail::As<T, Backend>(a), detail::As<T, Backend>(b));
+  }
+}
+
+template <class A, class Low, class High, detail::IfOperands<A> = 0>
 OW_FN auto clamp(const A& a, const Low& low, const High& high) {
   return ow::minimum(ow::maximum(a, low), high);
 }
 
-// To bool, int32_t, int64_t, float or double. A narrow float means float: only a store rounds to
-// it.
-template <class T, class A, detail::IfValues<A> = 0>
+// The value that a tensor of T would give back, after `a` was stored in it.
+template <class T, class A, detail::IfOperands<A> = 0>
 OW_FN auto cast(const A& a) {
-  return detail::As<detail::Loaded<T>, detail::BackendOf<A>>(a);
+  using Loaded = detail::Loaded<T>;
+  static_assert(!std::is_same_v<T, uint64_t>, "opwright: a functor has no uint64. Use int64_t");
+  if constexpr (detail::kArePlain<A>) {
+    return Loaded(T(Loaded(a)));
+  } else {
+    const auto wide = detail::As<Loaded, detail::BackendOf<A>>(a);
+    if constexpr (!std::is_arithmetic_v<T>) {
+      constexpr int kCode = std::is_same_v<T, float16>         ? OW_AS_FLOAT16
+                            : std::is_same_v<T, bfloat16>      ? OW_AS_BFLOAT16
+                            : std::is_same_v<T, float8_e4m3fn> ? OW_AS_FLOAT8_E4M3FN
+                                                               : OW_AS_FLOAT8_E5M2;
+      return detail::Apply<kCode, OW_FLOAT32>(wide);
+    } else if constexpr (sizeof(T) >= sizeof(Loaded)) {
+      return wide;
+    } else if constexpr (std::is_unsigned_v<T>) {
+      return wide & Loaded(T(-1));
+    } else {
+      constexpr int kSpare = 32 - 8 * sizeof(T);
+      return wide << kSpare >> kSpare;
+    }
+  }
 }
 
 // A row is worked out again wherever it is used. This works it out once, where there is room.
-template <class A, detail::IfValues<A> = 0>
+template <class A, detail::IfOperands<A> = 0>
 OW_FN auto keep(const A& a) {
   if constexpr (detail::kIsRow<A>) {
     return a.row->Keep(a);
@@ -137,13 +204,13 @@ OW_FN auto keep(const A& a) {
 }
 
 // A float in [0, 1), with 24 random bits.
-template <class S, class C, detail::IfValues<S, C> = 0>
+template <class S, class C, detail::IfOperands<S, C> = 0>
 OW_FN auto uniform(const S& seed, const C& counter) {
   return ow::cast<float>(ow::random_bits(seed, counter) >> 8 & 0xffffff) * 0x1p-24;
 }
 
 // A standard normal float. It also draws from the seed's complement.
-template <class S, class C, detail::IfValues<S, C> = 0>
+template <class S, class C, detail::IfOperands<S, C> = 0>
 OW_FN auto normal(const S& seed, const C& counter) {
   return ow::sqrt(-2 * ow::log(1 - ow::uniform(seed, counter))) *
          ow::cos(6.283185307179586 * ow::uniform(~seed, counter));

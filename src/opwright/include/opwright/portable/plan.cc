@@ -189,6 +189,27 @@ void Planner::Broadcast() {
   }
 }
 
+bool Planner::IsEmpty() const {
+  bool empty = false;
+  for (int axis = 0; axis < program.ndim; ++axis) empty |= program.shape[axis] == 0;
+  return empty;
+}
+
+// An output that is also an input is safe only where each element is read, and then written.
+void Planner::CheckSharing() const {
+  const OwProgram& p = program;
+  const bool in_step = p.kind == OW_MAP || p.kind == OW_ROWS || p.kind == OW_CUMSUM;
+  for (const OwOperand* out = p.operands; out < p.operands + p.output_count; ++out) {
+    for (const OwOperand* in = p.operands + p.output_count; in < p.operands + p.operand_count;
+         ++in) {
+      if (in->data != out->data || !in->data || IsEmpty() || (indexed_ >= 0 && !p.extent)) continue;
+      if (!in_step) Refuse("its output cannot be one of its inputs. Write to an ow::temporary");
+      if (memcmp(in->strides, out->strides, size_t(p.ndim) * sizeof(int64_t)))
+        Refuse("an output is an input in another order. Write to an ow::temporary");
+    }
+  }
+}
+
 // Drops the axes of size 1, puts those that a reduction keeps first, and merges neighbours.
 void Planner::Arrange() {
   OwProgram& p = program;
@@ -241,11 +262,8 @@ bool Planner::Finish() {
     for (int axis = 0; axis < given_[i].ndim; ++axis) empty |= given_[i].shape[axis] == 0;
     has_work |= !empty;
   }
-  if (program.kind == OW_SCATTER_ADD) {  // even into nothing, its indices are checked
-    has_work = true;
-    for (int axis = 0; axis < program.ndim; ++axis) has_work &= program.shape[axis] != 0;
-  }
-  if (has_work) Arrange();
+  if (program.kind == OW_SCATTER_ADD) has_work = !IsEmpty();  // its indices are always checked
+  if (has_work) CheckSharing(), Arrange();
   return has_work;
 }
 

@@ -6,6 +6,12 @@
 #include <opwright/portable/functions.h>
 #include <opwright/portable/views.h>
 
+// A functor without OW_FN would otherwise get only a warning, and a kernel that does nothing.
+#ifdef __NVCC__
+#pragma nv_diagnostic push
+#pragma nv_diag_error 20011, 20014
+#endif
+
 namespace ow {
 namespace detail {
 
@@ -109,12 +115,15 @@ class Planner {
   // False if there is nothing to do.
   bool Finish();
 
+  bool IsEmpty() const;  // of places to compute at
+
   OwProgram program;
 
  private:
   void Add(const Layout& layout, const void* data, OwDataType dtype, int role);
   void SetIndexed(int64_t axis);
   void Broadcast();
+  void CheckSharing() const;
   void Arrange();
   [[noreturn]] void Refuse(const char* reason) const;
 
@@ -178,6 +187,14 @@ OW_FN auto ValueAt(const A& result, [[maybe_unused]] const Cursor& at) {
   } else {
     return result;
   }
+}
+
+// As gcc, clang and nvcc spell one.
+template <class F>
+constexpr bool IsLambda() {
+  constexpr std::string_view kName = __PRETTY_FUNCTION__;
+  return kName.find("<lambda(") != kName.npos || kName.find("(lambda at ") != kName.npos ||
+         kName.find("lambda [") != kName.npos;
 }
 
 template <class F, class Outputs, class... Inputs>
@@ -301,10 +318,15 @@ struct Closure<F, Tuple<O...>, Inputs...> {
     } else if constexpr (kKind != OW_ROWS && ((Inputs::kRole == OW_ROLE_PER_ROW) || ...)) {
       static_assert(kNever<F>,
                     "opwright: per_row is for ow::rows. Elsewhere write ow::unsqueeze(x, -1)");
+    } else if constexpr (IsLambda<F>()) {
+      static_assert(
+          kNever<F>,
+          "opwright: a lambda cannot be a functor on every device. Write a struct outside "
+          "the function, with an OW_FN template operator() const");
     } else if constexpr (std::is_void_v<typename Probed<kKind>::type>) {
       static_assert(kNever<F>,
-                    "opwright: the functor needs a const operator() that is a template with a "
-                    "parameter for each input");
+                    "opwright: the functor needs a const operator() that is a template, has a "
+                    "type parameter of its own for each input, and returns a value");
     } else if constexpr (Count(static_cast<typename Probed<kKind>::type*>(nullptr)) != kOutputs) {
       static_assert(kNever<F>,
                     "opwright: the functor must return a value for each output. For several, pass "
@@ -362,5 +384,9 @@ detail::PerRow<T> per_row(const View<T>& tensor) {
 }
 
 }  // namespace ow
+
+#ifdef __NVCC__
+#pragma nv_diagnostic pop
+#endif
 
 #endif  // OPWRIGHT_PORTABLE_PLAN_H_

@@ -85,6 +85,15 @@ OW_FN auto Scalar(T a, T b) {
   // clang-format on
 }
 
+// The narrow float that an instruction rounds to, or void.
+template <int kCode>
+using RoundedTo = std::conditional_t<
+    kCode == OW_AS_FLOAT16, float16,
+    std::conditional_t<
+        kCode == OW_AS_BFLOAT16, bfloat16,
+        std::conditional_t<kCode == OW_AS_FLOAT8_E4M3FN, float8_e4m3fn,
+                           std::conditional_t<kCode == OW_AS_FLOAT8_E5M2, float8_e5m2, void>>>>;
+
 template <int kCode, class T>
 OW_FN T Scalar(T a) {
   // clang-format off
@@ -95,6 +104,7 @@ OW_FN T Scalar(T a) {
   else if constexpr (kCode == OW_NOT) return ~a;
   else if constexpr (std::is_integral_v<T>) return kCode == OW_ABS && a >= 0 ? a : Scalar<OW_SUBTRACT>(T(0), a);
   else if constexpr (kCode == OW_NEGATE) return -a;
+  else if constexpr (!std::is_void_v<RoundedTo<kCode>>) return float(RoundedTo<kCode>(a));
   else if constexpr (kCode == OW_SIGMOID) return 1 / (1 + Scalar<OW_EXP>(-a));
   OW_DETAIL_CASE(OW_ABS, fabs) OW_DETAIL_CASE(OW_FLOOR, floor) OW_DETAIL_CASE(OW_CEIL, ceil)
   OW_DETAIL_CASE(OW_ROUND, rint) OW_DETAIL_CASE(OW_SQRT, sqrt) OW_DETAIL_CASE(OW_EXP, exp)

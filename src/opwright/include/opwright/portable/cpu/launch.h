@@ -35,7 +35,7 @@ struct Addresses<std::index_sequence<kOperand...>> : Member<kOperand, char*>... 
 };
 
 // One vector of each operand. The outputs in the mask kPerRow are left alone.
-template <class B, class Data, unsigned kPerRow = 0, bool kStreamed = false>
+template <class B, class Data, unsigned kPerRow = 0>
 struct CpuPlace {
   using Backend = B;
 
@@ -47,11 +47,12 @@ struct CpuPlace {
   template <class T, int kOperand, class V>
   OW_FN void Write([[maybe_unused]] const V& value) const {
     if constexpr (!(kPerRow >> kOperand & 1))
-      B::Store(reinterpret_cast<T*>(Get<kOperand>(data)) + at, value.raw, kStreamed);
+      B::Store(reinterpret_cast<T*>(Get<kOperand>(data)) + at, value.raw, streamed);
   }
 
   const Data& data;
   int64_t at;
+  bool streamed = false;
 };
 
 template <class B>
@@ -165,7 +166,7 @@ void RunRow(const void* closure, char* const* data, int64_t length, Spare& spare
       const Ahead next = *ahead;
       for (int64_t at = 0; at < length; at += B::kLanes) {
         for (const char* input : next.rows) __builtin_prefetch(input + at * next.item_size, 0, 2);
-        CpuPlace<B, Data, kPerRow, true> place{outputs, at};
+        CpuPlace<B, Data, kPerRow> place{outputs, at, next.streamed};
         Step::Write(place, compute(at));
       }
     } else {

@@ -109,31 +109,33 @@ class Stage {
   } held_[OW_MAX_OPERANDS];
 };
 
-// Whether rows should be written past the caches, and if so, which inputs to fetch ahead.
-bool Streams(const OwProgram& p, int (&fetched)[2]) {
-  const int64_t elements = RowCount(p) * RowLength(p);
-  if (p.ndim < 2 || elements < 1 << 20 || RowLength(p) % kBatch) return false;
-  int64_t bytes = 0;
+// Whether the next row should be fetched ahead, and if so, of which inputs.
+bool Fetches(const OwProgram& p, int (&fetched)[2]) {
+  if (p.ndim < 2 || RowCount(p) * RowLength(p) < 1 << 18) return false;
   int count = 0;
-  for (int i = 0; i < p.operand_count; ++i) {
-    const OwOperand& operand = p.operands[i];
-    if (operand.role != OW_ROLE_TENSOR) continue;
-    if (i >= p.output_count) {
-      for (int out = 0; out < p.output_count; ++out) {
-        if (p.operands[out].data == operand.data)
-          return false;  // reading it has put it in the cache
-      }
-      if (count < 2 && operand.strides[p.ndim - 1] == 1 && operand.strides[p.ndim - 2])
-        fetched[1] = fetched[count++] = i;
-      continue;
-    }
-    int64_t places = reinterpret_cast<intptr_t>(operand.data);
-    for (int axis = 0; axis < p.ndim - 1; ++axis)
-      places |= operand.strides[axis] * ItemSize(operand);
-    if (places % 16 || operand.strides[p.ndim - 1] != 1) return false;
-    bytes += elements * ItemSize(operand);
+  for (int i = p.output_count; i < p.operand_count && count < 2; ++i) {
+    const OwOperand& input = p.operands[i];
+    if (input.role == OW_ROLE_TENSOR && input.strides[p.ndim - 1] == 1 && input.strides[p.ndim - 2])
+      fetched[1] = fetched[count++] = i;
   }
-  return count > 0 && bytes >= kBeyondCaches;
+  return count > 0;
+}
+
+// Whether rows should be written past the caches.
+bool Streams(const OwProgram& p) {
+  int64_t bytes = 0;
+  for (int i = 0; i < p.output_count; ++i) {
+    const OwOperand& output = p.operands[i];
+    if (output.role != OW_ROLE_TENSOR) continue;
+    for (int j = p.output_count; j < p.operand_count; ++j) {
+      if (p.operands[j].data == output.data) return false;  // reading it has put it in the cache
+    }
+    int64_t places = reinterpret_cast<intptr_t>(output.data);
+    for (int axis = 0; axis < p.ndim - 1; ++axis) places |= output.strides[axis] * ItemSize(output);
+    if (places % 16 || output.strides[p.ndim - 1] != 1) return false;
+    bytes += RowCount(p) * RowLength(p) * ItemSize(output);
+  }
+  return bytes >= kBeyondCaches && RowLength(p) % kBatch == 0;
 }
 
 // A sum is split by the shapes alone, so the number of threads never changes a result.
@@ -277,18 +279,18 @@ void RunRows(Context& ctx, const OwProgram& p, Body body, const void* closure) {
   NeedCpu(ctx);
   const int64_t length = RowLength(p), grain = kGrain / (length + kBatch) + 1;
   int fetched[2];
-  const bool streams = Streams(p, fetched);
+  const bool fetches = Fetches(p, fetched), streams = fetches && Streams(p);
   ctx.parallel_for(RowCount(p), grain, [&](int64_t begin, int64_t end) {
     Stage stage(p, body, closure, length);
     Walker walker(p, begin);
     for (int64_t row = begin; row < end; ++row, walker.NextRow()) {
-      Ahead ahead;
-      for (int i = 0; i < 2 && streams; ++i) {
+      Ahead ahead{{}, 0, streams};
+      for (int i = 0; i < 2 && fetches; ++i) {
         const OwOperand& input = p.operands[fetched[i]];
         ahead.item_size = ItemSize(input);
         ahead.rows[i] = walker.Address(fetched[i]) + input.strides[p.ndim - 2] * ahead.item_size;
       }
-      stage.Run(walker, 0, length, 0, streams ? &ahead : nullptr);
+      stage.Run(walker, 0, length, 0, fetches ? &ahead : nullptr);
     }
 #ifdef __x86_64__
     if (streams) asm volatile("sfence" ::: "memory");

@@ -26,11 +26,12 @@ class Spare {
   Block** next_ = &first_;
 };
 
-// For outputs that are aligned, and larger than the caches. The last pass over a row writes past
-// the caches, and meanwhile fetches the next row of two of the inputs.
+// For work that is larger than a core's own caches. The last pass over a row meanwhile fetches the
+// next row of two of the inputs.
 struct Ahead {
   const char* rows[2];
   int64_t item_size;
+  bool streamed;  // the outputs are aligned, and go past the caches
 };
 
 // Runs a functor over `length` elements, of a row or a stretch of one. Each operand is contiguous,

@@ -96,7 +96,11 @@ struct Simd {
     else if constexpr (kCode == OW_TANH && kFloat) return Maths<kLanes>::Tanh(a);
     else if constexpr (kCode == OW_ERF && kFloat) return Maths<kLanes>::Erf(a);
     // clang-format on
-    else {  // the compiler makes one instruction of this where there is one
+    else if constexpr (!std::is_void_v<RoundedTo<kCode>>) {
+      RoundedTo<kCode> narrow[kLanes];
+      Store(narrow, a);
+      return Load(narrow).raw;
+    } else {  // the compiler makes one instruction of this where there is one
       T lanes[kLanes];
       StoreBytes(lanes, a);
       for (T& lane : lanes) lane = Scalar<kCode>(lane);

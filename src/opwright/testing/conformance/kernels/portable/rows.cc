@@ -19,6 +19,21 @@ void Statistics(Context& ctx, In<T> x, In<T> weight, In<T> shift, Out<T> softmax
 }
 OW_KERNEL(statistics, Statistics);
 
+struct Counted {
+  template <class X>
+  OW_FN auto operator()(X x) const {
+    return ow::results(ow::amax(x > 0), ow::amin(x > 0), ow::length(x));
+  }
+};
+
+void Flags(Context& ctx, In<int8_t> x, Out<bool> any, Out<bool> all, Out<int64_t> length,
+           Out<int8_t> most) {
+  ow::rows(ctx, Counted{}, ow::outs(any, all, length), x);
+  ow::max_to(ctx, ow::same, most, x);
+}
+
+OW_KERNEL(flags, Flags);
+
 struct Swapped {
   template <class A>
   OW_FN auto operator()(A a, A b) const {

@@ -22,6 +22,14 @@ convert:
   returns:
     out: U[*s]
 
+narrowed:
+  args:
+    x: float32[n]
+    i: int64[n]
+  returns:
+    reals: float32[5, n]
+    integers: int64[6, n]
+
 maths:
   types: &reals
     T: [float32, float64]
@@ -61,6 +69,15 @@ statistics:
     mean: compute[T][*s]
     least: T[*s, 1]
     positives: int64[*s]
+
+flags:
+  args:
+    x: int8[m, d]
+  returns:
+    any: bool[m]
+    all: bool[m]
+    length: int64[m]
+    most: int8[m, 1]
 
 swap:
   args:

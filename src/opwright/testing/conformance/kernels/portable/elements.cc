@@ -28,6 +28,32 @@ auto RowsOf(const Tensor& out, int64_t first, std::index_sequence<kRow...>) {
   return ow::outs(ow::narrow(out, 0, first + int64_t(kRow), 1)...);
 }
 
+struct Rounded {
+  template <class X>
+  OW_FN auto operator()(X x) const {
+    return ow::results(ow::cast<ow::float16>(x), ow::cast<ow::bfloat16>(x),
+                       ow::cast<ow::float8_e4m3fn>(x), ow::cast<ow::float8_e5m2>(x),
+                       ow::maximum(ow::pow(base, 3), ow::sqrt(4)));
+  }
+  float base;
+};
+
+struct Wrapped {
+  template <class I>
+  OW_FN auto operator()(I i) const {
+    return ow::results(ow::cast<int8_t>(i), ow::cast<uint16_t>(i), ow::cast<uint32_t>(i),
+                       ow::cast<int32_t>(i), ow::floor(i));
+  }
+};
+
+void Narrowed(Context& ctx, In<float> x, In<int64_t> i, Out<float> reals, Out<int64_t> integers) {
+  ow::map(ctx, Rounded{1.5}, RowsOf(reals, 0, std::make_index_sequence<5>()), x);
+  ow::map(ctx, Wrapped{}, RowsOf(integers, 0, std::make_index_sequence<5>()), i);
+  ow::copy(ctx, ow::narrow(integers, 0, 5, 1), 1e10 + 1);
+}
+
+OW_KERNEL(narrowed, Narrowed);
+
 struct Transcendental {
   template <class X>
   OW_FN auto operator()(X x) const {
@@ -84,6 +110,8 @@ void Mistake(Context& ctx, In<float> x, std::string_view which, Out<float> out) 
   if (which == "output") ow::copy(ctx, ow::narrow(out, 0, 0, 1), x);
   if (which == "narrow") ow::narrow(x, 1, 1, 2, 2);
   if (which == "reshape") ow::reshape(ow::transpose(x, 0, 1), {6});
+  if (which == "order") ow::copy(ctx, out, ow::narrow(out, 0, 0, 1));
+  if (which == "in place") ow::top_k(ctx, out, ow::temporary_like<int64_t>(ctx, x), out);
   if (which == "axis") ow::unsqueeze(x, 3);
   ow::copy(ctx, ow::reshape(out, {3, 2}), ow::narrow(ow::reshape(x, {3, 2}), 0, 2, 3, -1));
 }

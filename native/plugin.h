@@ -1,0 +1,52 @@
+// The device plugins that this process has started.
+#pragma once
+
+#include <opwright/device.h>
+
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+#include "python.h"
+
+namespace opwright {
+
+inline constexpr int32_t kFirstPlugin = 1000;  // as in opwright.frameworks.plugged
+
+inline bool IsPlugged(OwDevice device) { return device.type >= kFirstPlugin; }
+
+class Plugin {
+ public:
+  // Returns its device type. Raises OSError.
+  static int32_t Start(const char* path, const char* name);
+  static Plugin& Of(OwDevice device);
+  // At exit, and in a child of fork. Memory is then left to the system.
+  static void CloseAll(bool forked);
+
+  // These need the GIL, and raise.
+  void* Allocate(int device, uint64_t bytes);
+  void Copy(int device, int direction, void* to, const void* from, uint64_t bytes);
+  void Synchronize(int device);
+  OwDeviceInfo Describe(int device);
+  void* Stream(int device);
+
+  // It needs the GIL. A failure cannot be raised, so it is printed.
+  void Release(int device, void* address);
+
+  // Without the GIL. Returns the failure, or nothing.
+  std::string Launch(int device, void* stream, const OwProgram& program);
+
+  OwPlugin table{};
+  int32_t count = 0;
+
+ private:
+  template <class Body>
+  void Do(int device, const char* what, Body body);
+  const char* Error() const;
+
+  std::string name_;
+  std::mutex mutex_;  // guards the programs
+  std::unordered_map<std::string, void*> programs_;
+};
+
+}  // namespace opwright

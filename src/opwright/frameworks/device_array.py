@@ -1,0 +1,179 @@
+"""Arrays on a plugin's device. To the call module, they are NumPy arrays that live elsewhere."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from opwright import _native
+from opwright.errors import ArgumentError
+from opwright.frameworks import plugged
+from opwright.frameworks.adapter import Device, device_name
+from opwright.schema.dtypes import DTYPES, INDEX
+
+_NAMES = list(DTYPES)
+
+
+class DeviceArray(_native.Array):
+    """Memory on a plugin's device, which `opwright.to_device` makes and ops accept."""
+
+    __module__ = "opwright"
+    __slots__ = ()
+
+    @property
+    def device(self) -> str:
+        return device_name(self._fields()[0])
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        from opwright.frameworks.numpy import ADAPTER
+
+        return ADAPTER.dtype(_NAMES[self._fields()[1]])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._fields()[2]
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In bytes."""
+        return tuple(stride * self.dtype.itemsize for stride in self._fields()[3])
+
+    @property
+    def address(self) -> int:
+        return self._fields()[4]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def synchronize(self) -> None:
+        """Wait for all the work that is queued on its device."""
+        _native.synchronize(self._fields()[0])
+
+    def numpy(self) -> Any:
+        """A copy on the host, once the work that is queued has ended."""
+        if not self.size:
+            return np.empty(self.shape, self.dtype)
+        reaches = [(size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)]
+        before = -sum(min(reach, 0) for reach in reaches)
+        raw = np.empty(sum(map(abs, reaches)) + self.dtype.itemsize, np.uint8)
+        _native.device_copy(
+            self._fields()[0], plugged.TO_HOST, raw.ctypes.data, self.address - before, raw.size
+        )
+        return np.asarray(np.ndarray(self.shape, self.dtype, raw, before, self.strides), order="C")
+
+    def __getitem__(self, index: Any) -> DeviceArray:
+        """A view, by integers, slices, None and `...`."""
+        items = index if isinstance(index, tuple) else (index,)
+        if not all(
+            type(i) is not bool
+            and (i is None or i is ... or isinstance(i, int | np.integer | slice))
+            for i in items
+        ):
+            raise ArgumentError(
+                f"an array on {self.device} takes integers, slices, None and ... "
+                f"as indices, got {index!r:.80}"
+            )
+        # NumPy works out the view, and never reads the memory.
+        interface = {
+            "version": 3,
+            "data": (self.address, True),
+            "typestr": f"|V{self.dtype.itemsize}",
+        }
+        layout = np.asarray(
+            SimpleNamespace(
+                __array_interface__=interface | {"shape": self.shape, "strides": self.strides}
+            )
+        )
+        part = layout[items if any(item is ... for item in items) else (*items, ...)]
+        return over(self._fields()[0], part.ctypes.data, self.dtype, part.shape, part.strides, self)
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise ArgumentError(
+            f"this array is on {self.device}. Call x.numpy() for a copy on the host."
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype.name}{list(self.shape)} on {self.device}>"
+
+
+def empty(device: Device, shape: Sequence[int], dtype: str) -> DeviceArray:
+    made: DeviceArray = _native.device_array(DeviceArray, device, INDEX[dtype], tuple(shape))
+    return made
+
+
+def over(
+    device: Device,
+    address: int,
+    dtype: Any,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    owner: object,
+) -> DeviceArray:
+    """An array in memory that `owner` keeps. The strides are in bytes."""
+    steps = tuple(stride // dtype.itemsize for stride in strides)
+    made: DeviceArray = _native.device_array(
+        DeviceArray, device, INDEX[dtype.name], tuple(shape), steps, address, owner
+    )
+    return made
+
+
+def upload(array: Any, device: Device) -> DeviceArray:
+    host = np.asarray(
+        array, array.dtype.newbyteorder("=") if not array.dtype.isnative else None, order="C"
+    )
+    made = empty(device, host.shape, host.dtype.name)
+    _native.device_copy(device, plugged.TO_DEVICE, made.address, host.ctypes.data, host.nbytes)
+    return made
+
+
+def to_device(array: Any, device: str) -> Any:
+    """A copy of an array on a plugin's device, such as "opencl" or "opencl:1", or on "cpu".
+
+    It takes a NumPy array, a `DeviceArray`, or anything else that NumPy can read.
+    """
+    if not isinstance(device, str):
+        raise ArgumentError(
+            f"to_device: 'device' must be a name such as \"opencl\", got {device!r:.80}"
+        )
+    kind = device.strip().lower().partition(":")[0]
+    if kind in ("cuda", "gpu", "rocm", "hip"):
+        raise ArgumentError(
+            f"to_device is for plugins' devices, got '{device}'. Use a framework's tensors there."
+        )
+    if getattr(array, "requires_grad", False) or getattr(array, "stop_gradient", True) is False:
+        raise ArgumentError(
+            "to_device: the tensor records a gradient, which would be lost. Detach it."
+        )
+    if isinstance(array, np.ma.MaskedArray):
+        raise ArgumentError("to_device: the mask would be lost. Pass x.filled(value), or x.data.")
+    try:
+        host = array.numpy() if isinstance(array, DeviceArray) else np.asarray(array)
+    except (TypeError, ValueError, RuntimeError) as error:
+        if isinstance(array, DeviceArray):
+            raise
+        raise ArgumentError(f"to_device: NumPy cannot read the array: {error}") from None
+    if host.dtype.name not in INDEX:
+        raise ArgumentError(
+            f"to_device: the array must be of numbers that ops take, got {host.dtype}"
+        )
+    if kind == "cpu":
+        return host.copy()
+    if (place := plugged.device_named(device)) is None:
+        raise ArgumentError(
+            f"to_device: 'device' must be like \"opencl\" or \"opencl:1\", got '{device[:80]}'"
+        )
+    return upload(host, place)

@@ -1,0 +1,1 @@
+"""Declarations from Paddle's descriptions of its ops, for `opwright import-paddle`."""
