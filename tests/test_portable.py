@@ -256,6 +256,16 @@ def test_every_part_compiles_for_gpus_without_a_warning(tmp_path, target):
 
 
 @pytest.mark.parametrize("target", ["sm_80", "gfx90a"])
+def test_a_functor_on_a_gpu_can_use_named_constants(tmp_path, target):
+    need_toolkit() if target == "sm_80" else need_tool("hipcc")
+    text = PORTABLE.replace("struct Twice", "constexpr double kTwo = 2;\nstruct Twice").replace(
+        "2 * x", "ow::where(x < kTwo, kTwo, ow::clamp(kTwo * x, -kTwo, kTwo)) + ow::exp(kTwo)"
+    )
+    project = portable_project(tmp_path, files={"kernels/portable/double.cc": text})
+    assert f"tiny/lib-{target}.so" in cli("build", project, "--targets", target)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "gfx90a"])
 def test_a_functor_that_a_gpu_cannot_call_is_refused(tmp_path, target):
     need_toolkit() if target == "sm_80" else need_tool("hipcc")
     files = {"kernels/portable/double.cc": PORTABLE.replace("OW_FN ", "")}

@@ -107,7 +107,7 @@ def test_the_sparse_example_passes_in_every_framework_that_has_sparse_tensors(
 
 def test_gradients_of_every_order_and_compiled_calls(slopes_site, torch, paddle, jax):
     output = cli("test", slopes_site.parent, "--op", "cube_grad3,exp_grad2,affine,stack_grad,bump")
-    assert len(re.findall(r"^\w+_grad\d? +passed +passed +passed +passed$", output, re.M)) == 3
+    assert len(re.findall(r"^\w+_grad\d? +passed +passed +passed +passed$", output, re.M)) == 4
     assert len(re.findall(r"^(affine|bump) +untested +passed +passed +passed$", output, re.M)) == 2
 
 

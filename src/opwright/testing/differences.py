@@ -27,6 +27,7 @@ class Slope(NamedTuple):
     element: int
     unit: complex  # 1, or 1j for the imaginary part
     value: float
+    noise: float  # what rounding the results may have added
 
 
 class Slopes(NamedTuple):
@@ -67,30 +68,38 @@ def measure(
         dense = [values for values in map(_dense, centre) if np.any(values)]
         exact &= not (dense and all(np.all(v == v.astype(np.complex64)) for v in dense))
     step, error, kink = (1e-6, 1e-5, 1e-2) if exact else (2**-7, 1e-2, 0.2)
+    rounding = 2.0**-52 if exact else 2.0**-23
     centre = list(map(_dense, centre))
 
-    def rise(slot: int, index: int, element: int, by: complex) -> float:
+    def rise(slot: int, index: int, element: int, by: complex) -> tuple[float, float]:
+        """The change in the weighted sum, and the size of the terms that changed."""
         tensors = tensors_in(op.args[slot], args[slot])
         values = np.array(entries(tensors[index]), order="C")
+        start = complex(values.flat[element])
         values.flat[element] += by if np.iscomplexobj(values) else by.real
+        if not abs(complex(values.flat[element]) - start - by) <= error * step:
+            return np.nan, 0  # the element is too large to take so small a step
         tensors[index] = with_entries(tensors[index], values)
         moved = tensors if op.args[slot].kind is Kind.TENSORS else tensors[0]
         results = map(_dense, weighed(oracle([*args[:slot], moved, *args[slot + 1 :]])))
-        total = 0.0
+        total = changed = largest = 0.0
         for result, before, factor in zip(results, centre, factors, strict=True):
             if result.shape != factor.shape or before.shape != factor.shape:
-                return np.nan  # a size that depends on data has changed
+                return np.nan, 0  # a size that depends on data has changed
             total += float(np.where(result == before, 0, (result - before) * factor).real.sum())
-        return total
+            terms = np.nan_to_num(np.abs(before * factor), posinf=0)
+            changed += float(terms[result != before].sum())
+            largest = max(largest, float(terms.max(initial=0)))
+        return total, changed or largest
 
     found = []
     for slot, index, element, unit in _directions(forward, args):
         with np.errstate(all="ignore"):
-            ahead = rise(slot, index, element, unit * step) / step
-            behind = -rise(slot, index, element, -unit * step) / step
+            (up, size), (down, _) = (rise(slot, index, element, unit * by) for by in (step, -step))
+        ahead, behind, noise = up / step, -down / step, rounding * size / step
         # Where the two sides disagree there is a kink, or too sharp a bend to measure.
         if abs(ahead - behind) <= kink * (abs(ahead) + abs(behind) + 0.1):
-            found.append(Slope(slot, index, element, unit, (ahead + behind) / 2))
+            found.append(Slope(slot, index, element, unit, (ahead + behind) / 2, noise))
     return Slopes(found, error)
 
 
@@ -127,7 +136,7 @@ def check(forward: Operator, args: Sequence[Any], slopes: Slopes, results: Seque
         least = share * (float(np.mean([abs(slope.value) for slope in own])) + 0.1)
         for slope in own:
             value = (got.flat[places[slope.element]] * np.conj(slope.unit)).real
-            if not abs(value - slope.value) <= share * abs(slope.value) + least:
+            if not abs(value - slope.value) <= share * abs(slope.value) + least + slope.noise:
                 name = gradient.backward.op.results[gradient.wiring.gradients[slot]].name
                 name += f"[{index}]" * (forward.op.args[slot].kind is Kind.TENSORS)
                 name += position(places[slope.element], got.shape) + ".imag" * (slope.unit != 1)

@@ -4,6 +4,13 @@
 
 #include <opwright/portable/scalar.h>
 
+// Device code may read a constexpr number at namespace scope, but cannot refer to one.
+#if defined(__CUDACC__) || defined(__HIP__)
+#define OW_DETAIL_GIVEN(T) T
+#else
+#define OW_DETAIL_GIVEN(T) const T&
+#endif
+
 namespace ow {
 namespace detail {
 
@@ -70,9 +77,9 @@ OW_FN auto Reduce(const A& operand) {
 
 // clang-format off
 #define OW_DETAIL_BINARY(name, ...) \
-  template <class A, class B, OW_DETAIL_IF<A, B> = 0> OW_FN auto name(const A& a, const B& b) { return __VA_ARGS__; }
+  template <class A, class B, OW_DETAIL_IF<A, B> = 0> OW_FN auto name(OW_DETAIL_GIVEN(A) a, OW_DETAIL_GIVEN(B) b) { return __VA_ARGS__; }
 #define OW_DETAIL_UNARY(name, ...) \
-  template <class A, OW_DETAIL_IF<A> = 0> OW_FN auto name(const A& a) { return __VA_ARGS__; }
+  template <class A, OW_DETAIL_IF<A> = 0> OW_FN auto name(OW_DETAIL_GIVEN(A) a) { return __VA_ARGS__; }
 #define OW_DETAIL_IF IfValues
 
 OW_DETAIL_BINARY(operator+, Apply<OW_ADD, OW_INT32>(a, b))
@@ -151,7 +158,7 @@ OW_FN auto mean(const A& a) {
 }
 
 template <class C, class A, class B, detail::IfOperands<C, A, B> = 0>
-OW_FN auto where(const C& condition, const A& a, const B& b) {
+OW_FN auto where(OW_DETAIL_GIVEN(C) condition, OW_DETAIL_GIVEN(A) a, OW_DETAIL_GIVEN(B) b) {
   if constexpr (detail::kArePlain<C, A, B>) {
     return condition ? std::common_type_t<A, B>(a) : std::common_type_t<A, B>(b);
   } else {
@@ -163,13 +170,13 @@ OW_FN auto where(const C& condition, const A& a, const B& b) {
 }
 
 template <class A, class Low, class High, detail::IfOperands<A> = 0>
-OW_FN auto clamp(const A& a, const Low& low, const High& high) {
+OW_FN auto clamp(OW_DETAIL_GIVEN(A) a, OW_DETAIL_GIVEN(Low) low, OW_DETAIL_GIVEN(High) high) {
   return ow::minimum(ow::maximum(a, low), high);
 }
 
 // The value that a tensor of T would give back, after `a` was stored in it.
 template <class T, class A, detail::IfOperands<A> = 0>
-OW_FN auto cast(const A& a) {
+OW_FN auto cast(OW_DETAIL_GIVEN(A) a) {
   using Loaded = detail::Loaded<T>;
   static_assert(!std::is_same_v<T, uint64_t>, "opwright: a functor has no uint64. Use int64_t");
   if constexpr (detail::kArePlain<A>) {
@@ -195,7 +202,7 @@ OW_FN auto cast(const A& a) {
 
 // A row is worked out again wherever it is used. This works it out once, where there is room.
 template <class A, detail::IfOperands<A> = 0>
-OW_FN auto keep(const A& a) {
+OW_FN auto keep(OW_DETAIL_GIVEN(A) a) {
   if constexpr (detail::kIsRow<A>) {
     return a.row->Keep(a);
   } else {
@@ -205,23 +212,25 @@ OW_FN auto keep(const A& a) {
 
 // A float in [0, 1), with 24 random bits.
 template <class S, class C, detail::IfOperands<S, C> = 0>
-OW_FN auto uniform(const S& seed, const C& counter) {
+OW_FN auto uniform(OW_DETAIL_GIVEN(S) seed, OW_DETAIL_GIVEN(C) counter) {
   return ow::cast<float>(ow::random_bits(seed, counter) >> 8 & 0xffffff) * 0x1p-24;
 }
 
 // A standard normal float. It also draws from the seed's complement.
 template <class S, class C, detail::IfOperands<S, C> = 0>
-OW_FN auto normal(const S& seed, const C& counter) {
+OW_FN auto normal(OW_DETAIL_GIVEN(S) seed, OW_DETAIL_GIVEN(C) counter) {
   return ow::sqrt(-2 * ow::log(1 - ow::uniform(seed, counter))) *
          ow::cos(6.283185307179586 * ow::uniform(~seed, counter));
 }
 
 // What a functor returns for `ow::outs`.
 template <class... A>
-OW_FN detail::Results<A...> results(const A&... values) {
+OW_FN detail::Results<A...> results(OW_DETAIL_GIVEN(A)... values) {
   return {values...};
 }
 
 }  // namespace ow
+
+#undef OW_DETAIL_GIVEN
 
 #endif  // OPWRIGHT_PORTABLE_FUNCTIONS_H_
