@@ -7,6 +7,31 @@
 #include "values.h"
 
 namespace opwright {
+namespace {
+
+class ProfilerRange {
+ public:
+  ProfilerRange(Framework* framework, const Choice& choice) {
+    if (!framework || !framework->IsProfiling()) return;
+    range_ = Ref::Own(
+        PyObject_CallMethod(framework->adapter(), "profiler_range", "s", choice.name.c_str()));
+    Ref::Own(PyObject_CallMethod(range_, "__enter__", nullptr));
+  }
+  ~ProfilerRange() {
+    if (!range_) return;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyObject* const done =
+        PyObject_CallMethod(range_, "__exit__", "OOO", Py_None, Py_None, Py_None);
+    done ? Py_DECREF(done) : PyErr_WriteUnraisable(range_);
+    PyErr_Restore(type, value, traceback);
+  }
+
+ private:
+  Ref range_;
+};
+
+}  // namespace
 
 Call::Call(Op& op, PyObject* const* args, Py_ssize_t positional, PyObject* keywords, bool direct)
     : op_(op),
@@ -132,7 +157,10 @@ Ref Call::Run() {
   }
   OwValue* const values = arena_.Array<OwValue>(arg_count_ + result_count_);
   const int count = Pack(plan_, slots_, shapes_, values, arena_);
-  Host(*this, choice, values, count).Invoke();
+  {
+    const ProfilerRange range(framework_, choice);
+    Host(*this, choice, values, count).Invoke();
+  }
   if (staging_) staging_->Return();
   for (int i = 0; i < result_count_; ++i) {
     const Value& made = slots_[arg_count_ + i];

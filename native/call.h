@@ -1,16 +1,11 @@
 // One call of an op, from Python's arguments to its results.
 #pragma once
 
-#include <atomic>
-
 #include "framework.h"
 #include "op.h"
 #include "staging.h"
 
 namespace opwright {
-
-// What OW_LOG's level must not exceed.
-inline std::atomic<int> log_level{0};
 
 // The `forward` of the PyLayers that a call applies by itself.
 PyObject* PaddleForward(PyObject*, PyObject* const* args, Py_ssize_t count);

@@ -101,6 +101,8 @@ class Torch : public Exchange {
            IsTrue(PyObject_CallNoArgs(is_transforming_));
   }
 
+  bool IsProfiling() override { return PyDict_GetItem(profiler_globals_, profiling_) == Py_True; }
+
   bool ReadFast(PyObject* object, Tensor& tensor) override {
     if (!View(object, tensor) || IsTrue(CallWith(is_neg_, object)) ||
         (IsComplex(tensor.dtype) && IsTrue(CallWith(is_conj_, object))))
@@ -136,6 +138,8 @@ class Torch : public Exchange {
   Ref is_transforming_ = Attribute(adapter_, "is_transforming");
   Ref dispatch_globals_ = Attribute(adapter_, "dispatch_globals");
   Ref forward_ad_globals_ = Attribute(adapter_, "forward_ad_globals");
+  Ref profiler_globals_ = Attribute(adapter_, "profiler_globals");
+  Ref profiling_ = Ref::Own(PyUnicode_InternFromString("_is_profiler_enabled"));
   Ref in_dispatch_mode_ = Ref::Own(PyUnicode_InternFromString("_is_in_torch_dispatch_mode"));
   Ref forward_ad_level_ = Ref::Own(PyUnicode_InternFromString("_current_level"));
 };

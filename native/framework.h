@@ -31,6 +31,9 @@ class Framework {
   // Whether the framework may be tracing or transforming. Its adapter then has the last word.
   virtual bool MayBeTracing() { return false; }
 
+  // Whether the framework's profiler is on. Its adapter then gives a range for each call.
+  virtual bool IsProfiling() { return false; }
+
   // Reads an ordinary tensor. False, with no error set, for any other.
   virtual bool ReadFast(PyObject*, Tensor&) { return false; }
 

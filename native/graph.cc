@@ -8,7 +8,7 @@
 #include "call.h"
 #include "device_guard.h"
 #include "launch.h"
-#include "pool.h"
+#include "running.h"
 #include "shapes.h"
 #include "site.h"
 #include "values.h"
@@ -19,17 +19,8 @@ namespace {
 class Runner : OwCall {
  public:
   Runner(OwGraphCall& graph, const Site& site)
-      : OwCall{OW_ABI_VERSION,
-               sizeof(OwCall),
-               &kServices,
-               nullptr,
-               0,
-               0,
-               graph.device,
-               nullptr,
-               "",
-               opwright::log_level.load(std::memory_order_relaxed),
-               0},
+      : OwCall{OW_ABI_VERSION, sizeof(OwCall), &kServices, nullptr, 0, 0,
+               graph.device,   nullptr,        "",         0,       0},
         graph_(graph),
         site_(site),
         plan_(*site.plan),
@@ -57,7 +48,7 @@ class Runner : OwCall {
            " cannot be made current: the driver returned error " + std::to_string(guard.error()));
       return;
     }
-    choice_->library->invoke(choice_->kernel, this);
+    RunKernel(plan_, *choice_, this);
     for (int i = 0; i < result_count_; ++i) {
       if (shapes_[i].known() && !slots_[arg_count_ + i].known())
         Fail(this, nullptr, 0,
@@ -243,7 +234,7 @@ class Runner : OwCall {
       OW_ABI_VERSION,
       sizeof(OwHost),
       [](OwCall*, int64_t n, int64_t grain, LoopBody body, void* state) {
-        ParallelFor(n, grain, body, state);
+        RunLoop(n, grain, body, state);
       },
       &Scratch,
       &AllocateDynamic,

@@ -6,7 +6,7 @@
 #include "device_guard.h"
 #include "launch.h"
 #include "plugin.h"
-#include "pool.h"
+#include "running.h"
 #include "shapes.h"
 #include "values.h"
 
@@ -17,7 +17,7 @@ const OwHost Host::kServices = {
     sizeof(OwHost),
     [](OwCall* call, int64_t n, int64_t grain, LoopBody body, void* state) {
       const Framework* framework = static_cast<Host*>(call)->call_.framework_;
-      ParallelFor(n, grain, body, state, framework ? framework->open_mp() : nullptr);
+      RunLoop(n, grain, body, state, framework ? framework->open_mp() : nullptr);
     },
     &Scratch,
     &Allocate,
@@ -36,7 +36,7 @@ Host::Host(Call& call, const Choice& choice, OwValue* packed, int count)
              choice.on_host ? kCpu : call.device_,
              nullptr,
              choice.target.c_str(),
-             opwright::log_level.load(std::memory_order_relaxed),
+             0,
              0},
       call_(call),
       choice_(choice) {
@@ -60,7 +60,7 @@ void Host::Invoke() {
             device.id, guard.error());
     }
     PyThreadState* const thread = PyEval_SaveThread();
-    choice_.library->invoke(choice_.kernel, this);
+    RunKernel(call_.plan_, choice_, this);
     TakeGil([&] { PyEval_RestoreThread(thread); });
   }
   if (exception_[0]) {
@@ -93,8 +93,11 @@ void Host::Invoke() {
 
 void Host::RaiseFailure(const char* file, int line, PyObject* message) const {
   const OwKernel& kernel = *choice_.kernel;
-  Raise(errors.kernel, "%s:%d: %s on %s: %U", file ? file : kernel.file,
-        file ? line : int(kernel.line), kernel.op, target, message);
+  const Ref error = Ref::Own(PyObject_CallMethod(call_.op_.bound, "failure", "yyisO",
+                                                 choice_.path.c_str(), file ? file : kernel.file,
+                                                 file ? line : int(kernel.line), target, message));
+  PyErr_SetObject(errors.kernel, error);
+  throw Raised{};
 }
 
 template <class Body>

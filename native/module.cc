@@ -10,7 +10,9 @@
 #include "device_array.h"
 #include "graph.h"
 #include "pool.h"
+#include "trace.h"
 #include "values.h"
+#include "watch.h"
 #include "xla.h"
 
 namespace opwright {
@@ -126,10 +128,9 @@ PyObject* OpenLibrary(PyObject*, PyObject* args) {
 }
 
 PyObject* Configure(PyObject*, PyObject* args) {
-  int threads, level, exact = true;
-  if (!PyArg_ParseTuple(args, "ii|p", &threads, &level, &exact)) return nullptr;
+  int threads, exact;
+  if (!PyArg_ParseTuple(args, "ip", &threads, &exact)) return nullptr;
   SetThreadCount(threads, exact);
-  log_level = level;
   return Py_NewRef(Py_None);
 }
 
@@ -153,6 +154,8 @@ PyObject* CpuRegisters(PyObject*, PyObject*) {
 // A child may have other CPUs than its parent, so it chooses and counts threads again.
 void AfterFork() {
   ForgetThreadsAfterFork();
+  Thread::ForgetOthersAfterFork();
+  trace::ForgetAfterFork();
   Plugin::CloseAll(true);
   ++Op::generation;
 }
@@ -205,6 +208,7 @@ PyMODINIT_FUNC PyInit__native() {
     if (pthread_atfork(nullptr, nullptr, &AfterFork) != 0) throw std::bad_alloc();
     Ref module = Ref::Own(PyModule_Create(&definition));
     AddDevices(module);
+    AddWatching(module);
     return module;
   });
 }

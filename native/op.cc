@@ -1,5 +1,7 @@
 #include "op.h"
 
+#include <tuple>
+
 namespace opwright {
 
 const Plan& Op::Load() {
@@ -34,16 +36,26 @@ const Choice& Op::Resolve(OwDevice device, int combination) {
   const Ref answer =
       Ref::Own(PyObject_CallMethod(bound, "resolve", "(ii)i", device.type, device.id, combination));
   unsigned long long library, kernel;
-  const char* target;
-  int on_host;
-  Check(PyArg_ParseTuple(answer, "KKsp", &library, &kernel, &target, &on_host));
+  const char *target, *qualified, *source, *path, *notes;
+  int on_host, watched, level;
+  Check(PyArg_ParseTuple(answer, "KKsppissys", &library, &kernel, &target, &on_host, &watched,
+                         &level, &qualified, &source, &path, &notes));
   const Choice wanted{reinterpret_cast<const OwLibrary*>(library),
-                      reinterpret_cast<const OwKernel*>(kernel), target, on_host != 0};
+                      reinterpret_cast<const OwKernel*>(kernel),
+                      target,
+                      on_host != 0,
+                      watched != 0,
+                      level,
+                      qualified,
+                      source,
+                      path,
+                      notes};
+  const auto key = [](const Choice& one) {
+    return std::tie(one.kernel, one.on_host, one.watched, one.log_level, one.notes);
+  };
   const Choice* choice = nullptr;
   for (const Choice& known : choices_) {
-    if (known.kernel == wanted.kernel && known.target == wanted.target &&
-        known.on_host == wanted.on_host)
-      choice = &known;
+    if (key(known) == key(wanted)) choice = &known;
   }
   if (!choice) choice = &choices_.emplace_back(wanted);
   if (seen_generation_ != asked_in) chosen_.clear();

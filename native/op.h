@@ -15,6 +15,10 @@ struct Choice {
   const OwKernel* kernel;
   std::string target;
   bool on_host;  // the device has no kernel, and the CPU's takes its place
+  bool watched;  // something is to be done around each call
+  int log_level;
+  std::string name, source, path;  // the op with its module, the kernel's line, and its library
+  std::string notes;               // members of a JSON object, for a recording
 };
 
 struct Op {

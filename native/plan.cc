@@ -44,6 +44,7 @@ Param::Param(PyObject* written)
       dynamic(Number(written, "dynamic")),
       csr(Number(written, "csr")),
       shape(Each<Item>(written, "shape")) {
+  label = PyBytes_AsString(Ref::Own(PyUnicode_AsUTF8String(name)));
   if (Number(written, "has_default")) default_value = Attribute(written, "default");
   const Ref test = Attribute(written, "condition");
   if (test.get() != Py_None) condition.emplace(test);

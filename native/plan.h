@@ -38,6 +38,7 @@ struct Param {
   bool optional, compute, mut, strided, host, dynamic, csr;
   std::vector<Item> shape;
   std::optional<Expression> condition;
+  std::string label;  // its name, for use without the GIL
 };
 
 // A call has a slot for each argument, then for each result, then for each name of a size.

@@ -26,7 +26,7 @@ from support import (
 from opwright.targets.dialects import STANDARD_VARIABLES
 
 for name in [*os.environ]:
-    if name.startswith("OPWRIGHT_") or name in (*STANDARD_VARIABLES, "OMP_NUM_THREADS"):
+    if name.startswith("OPWRIGHT_") or name in (*STANDARD_VARIABLES, "OMP_NUM_THREADS", "GLOG_v"):
         del os.environ[name]
 os.environ |= {"JAX_NUM_CPU_DEVICES": "2", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
@@ -94,6 +94,11 @@ def slopes_site(site_of):
 def slopes(slopes_site):
     sys.path.append(str(slopes_site))
     return importlib.import_module("slopes.ops")
+
+
+@pytest.fixture(scope="session")
+def faults_site(site_of):
+    return site_of(TESTS / "projects/faults")
 
 
 @pytest.fixture(scope="session")

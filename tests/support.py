@@ -84,6 +84,7 @@ def run(*command, cwd=None, env=None, status=0):
         text=True,
         errors="replace",
         timeout=1200,
+        stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     )
@@ -182,3 +183,9 @@ def refused(call, *words):
         call()
     for word in words:
         assert word in str(caught.value)
+
+
+def line_of(site, file, text):
+    """The file:line that has some text, in the project that `site` was built from."""
+    lines = (site.parent / file).read_text().splitlines()
+    return f"{file}:{next(n for n, line in enumerate(lines, 1) if text in line)}"

@@ -32,7 +32,7 @@ def xla_handler(on_gpu: bool, /) -> object:
 def open_library(path: bytes, /) -> tuple[int, list[tuple[int, bytes, int]]]:
     """Load a library for good: its address, and each kernel's address, op and signature."""
 
-def configure(threads: int, log_level: int, exact: bool = True, /) -> None:
+def configure(threads: int, exact: bool, /) -> None:
     """Unless `threads` is exact, a call on torch tensors uses no more than torch does."""
 
 def forget_choices() -> None:
@@ -40,6 +40,21 @@ def forget_choices() -> None:
 
 def cpu_registers() -> tuple[int, int, int, int]:
     """CPUID 1 ECX, 7 EBX and 0x80000001 ECX, then XCR0. Zeros on other processors."""
+
+def set_watch(
+    nan: bool, bounds: bool, record: bytes, record_limit: int, nvtx: tuple[int, int], /
+) -> None:
+    """`nvtx` has the addresses of nvtxRangePushA and nvtxRangePop, or zeros."""
+
+def trace_to(descriptor: int, /) -> None:
+    """Hand over an empty file for the trace. -1 ends it."""
+
+def report_crashes(descriptor: int, helper: tuple[bytes, ...], python_signal: int, /) -> None:
+    """As crash::Start in native/crash.h."""
+
+def renew_crash_handler() -> None: ...
+def watch_library(path: bytes, module: str, /) -> None:
+    """Report a crash that has a frame in this loaded library."""
 
 class Array:
     def _fields(self) -> tuple[tuple[int, int], int, tuple[int, ...], tuple[int, ...], int]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from opwright.build.builder import Options
+from opwright.build.debugging import parse_debugging
 from opwright.build.report import Reporter
 from opwright.dist import sdist, wheel
 from opwright.dist.metadata import read_metadata
@@ -14,7 +15,8 @@ from opwright.errors import BuildError, Error, choices
 from opwright.project.project import Project, read_project
 
 Settings = Mapping[str, str | list[str]] | None
-_KEYS = ("targets", "jobs", "platform", "machine")
+_KEYS = ("targets", "jobs", "platform", "machine", "debug", "sanitize")
+_TRUE = ("", "1", "true", "yes", "on")
 
 
 @contextlib.contextmanager
@@ -36,12 +38,15 @@ def _options(settings: Settings) -> Options:
     jobs = given.get("jobs")
     if jobs is not None and not (jobs.isdecimal() and int(jobs) > 0):
         raise BuildError(f"-C jobs must be a positive number, got '{jobs}'")
+    if (debug := given.get("debug", "0").lower()) not in (*_TRUE, "0", "false", "no", "off"):
+        raise BuildError(f"-C debug must be true or false, got '{debug}'")
     return Options(
         given.get("targets"),
         "-C targets",
         int(jobs) if jobs else None,
         given.get("platform"),
         machine=given.get("machine"),
+        debugging=parse_debugging(debug in _TRUE, given.get("sanitize")),
     )
 
 

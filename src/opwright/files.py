@@ -5,12 +5,14 @@ from __future__ import annotations
 import codecs
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opwright.errors import BuildError
 
 MAX_TEXT_BYTES = 2 * 1024 * 1024
+_SIZE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 # The UTF-32 marks come first: the little-endian one begins with UTF-16's.
 _MARKS = (
@@ -91,3 +93,9 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("OPWRIGHT_CACHE"):
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "opwright"
+
+
+def parse_size(written: str) -> int | None:
+    """The bytes in a size such as 100MB or 2GiB."""
+    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?)\s*([kmg]i?)?b?", written.strip().lower())
+    return int(float(found[1]) * _SIZE_UNITS[found[2] or ""]) if found else None

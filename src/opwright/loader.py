@@ -10,6 +10,7 @@ from types import ModuleType
 
 from opwright import _native
 from opwright.build.builder import Options
+from opwright.build.debugging import Debugging
 from opwright.build.report import Reporter
 from opwright.dist.stage import stage
 from opwright.errors import BuildError
@@ -19,7 +20,11 @@ _on_path: dict[Path, str] = {}  # the folder that each loaded project has on sys
 
 
 def load(
-    folder: str | os.PathLike[str], *, targets: str | None = None, verbose: bool = False
+    folder: str | os.PathLike[str],
+    *,
+    targets: str | None = None,
+    verbose: bool = False,
+    debug: bool = False,
 ) -> ModuleType:
     """Build the project in `folder`, by default for this machine, and return its module of ops.
 
@@ -33,7 +38,11 @@ def load(
             f"pip install {folder}"
         )
     asked = targets or (None if os.environ.get("OPWRIGHT_TARGETS", "").strip() else "native")
-    home, built = stage(project, Options(asked, "opwright.load"), Reporter(quiet=not verbose))
+    home, built = stage(
+        project,
+        Options(asked, "opwright.load", debugging=Debugging(debug)),
+        Reporter(quiet=not verbose),
+    )
     previous = _on_path.get(project.root)
     if previous != str(home) or sys.path[:1] != [previous]:
         tops = {

@@ -45,6 +45,9 @@ class Kernel:
     record: int  # its place among the library's records
     signature: str
     rank: list[int] | None = None  # of its folder: the greater is the more specific
+    function: str | None = None
+    definition: str | None = None  # the function's file:line
+    gradients: list[str] | None = None  # in an extension, where each order is registered
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,9 @@ class Library:
     framework: Linkage | None = None
     part: str | None = None  # the wheel that holds it, if that is not the module's own
     device: str | None = None  # the plugin that its targets belong to
+    build_id: str | None = None
+    debug: bool | None = None  # it holds its own debug information
+    preload: list[str] | None = None  # with a sanitizer, what must be loaded before Python
 
     @property
     def toolkit_version(self) -> Version | None:

@@ -44,6 +44,14 @@ class Binary:
     images: list[Target]
     needed: list[str]
     versions: dict[str, list[str]]  # each symbol version that it needs, with some symbols that do
+    build_id: str | None = None
+    has_lines: bool = False
+
+    @property
+    def symbols(self) -> Path | None:
+        """The debug information that was split from it."""
+        path = self.path.with_name(f"{self.path.name}.debug")
+        return path if path.is_file() and not self.has_lines else None
 
 
 def read_binary(path: Path) -> Binary:
@@ -60,11 +68,26 @@ def read_binary(path: Path) -> Binary:
             images = sorted(
                 {*_images(elf, file), *_hip_images(elf)}, key=lambda t: (t.ptx, t.level, t.suffix)
             )
-            return Binary(path, size, crc, list(_records(elf)), images, needed, _versions(elf))
+            return Binary(
+                path,
+                size,
+                crc,
+                list(_records(elf)),
+                images,
+                needed,
+                _versions(elf),
+                build_id_of(elf),
+                elf.get_section_by_name(".debug_line") is not None,
+            )
     except (OSError, ELFError, struct.error, ValueError, AttributeError) as error:
         raise BuildError(
             f"{path} is missing or damaged: {error}. Delete its folder, and build again."
         ) from None
+
+
+def build_id_of(elf: Any) -> str | None:
+    section = elf.get_section_by_name(".note.gnu.build-id")
+    return next((str(note["n_desc"]) for note in section.iter_notes()), None) if section else None
 
 
 def _text(field: bytes) -> str:

@@ -13,6 +13,7 @@ from pathlib import Path
 from opwright import plugins
 from opwright.build import coverage
 from opwright.build.binary import Binary
+from opwright.build.debugging import Debugging
 from opwright.build.declared import DeclaredPart
 from opwright.build.device import DevicePart
 from opwright.build.diagnose import diagnose
@@ -21,6 +22,7 @@ from opwright.build.libraries import Part
 from opwright.build.ninja import run_steps
 from opwright.build.report import Reporter, show_size, table
 from opwright.build.selection import Needs, Selection, select_targets
+from opwright.build.symbols import keep_here
 from opwright.build.workspace import Workspace, workspace
 from opwright.codegen.device import LIBRARY as DEVICE_LIBRARY
 from opwright.errors import BuildError, fail_on
@@ -40,6 +42,7 @@ class Options:
     platform: str | None = None
     only_here: bool = False  # leave out the targets that this machine cannot run
     machine: str | None = None  # the processor to build for, if it is not this one
+    debugging: Debugging = field(default_factory=Debugging)
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ def build(project: Project, options: Options, reporter: Reporter) -> Iterator[Bu
         raise BuildError(f"opwright builds on Linux only, and this is {sys.platform}.")
     coverage.check_sources(project)
     with workspace(project.root, reporter, options.machine) as space:
+        space.debugging = options.debugging
         parts = parts_of(project, space, reporter)
         selection = (
             _select(project, parts, options, space, reporter) if parts else Selection([], "")
@@ -103,6 +107,7 @@ def build(project: Project, options: Options, reporter: Reporter) -> Iterator[Bu
         if device:
             own, library = device.finish()
             files, binaries = files | own, [*binaries, library]
+        keep_here(binaries, project.root, reporter)
         yield Built(
             files,
             manifests,

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from opwright import plugins
 from opwright.build import hip
 from opwright.build.compiler import Compiler, environment_flags, level_flags, words_of
-from opwright.build.workspace import Workspace, digest
+from opwright.build.ninja import WORKING_FOLDER
+from opwright.build.workspace import IN_PROJECT, Workspace, digest
 from opwright.errors import BuildError
 from opwright.project.settings import Flags
 from opwright.project.sources import unbuildable_name
@@ -38,6 +39,16 @@ def _includes(flags: Flags, system_dirs: Sequence[str] = ()) -> list[str]:
     return [*(f"-I{folder}" for folder in flags.include_dirs), *system]
 
 
+def _path_flags(space: Workspace, homes: Sequence[str] = ()) -> list[str]:
+    """They keep the folders of this machine out of a library and its symbols."""
+    names = {space.folder: IN_PROJECT, **dict.fromkeys(homes, "."), WORKING_FOLDER: "."}
+    return [
+        f"-ffile-prefix-map={folder}={name}"
+        for folder, name in names.items()
+        if re.fullmatch(r"(/[\w.+-]+){2,}", folder)
+    ]
+
+
 def _code_flags(space: Workspace, compiler: Compiler, target: Target, isolated: bool) -> list[str]:
     """An extension is not isolated: it shares inline statics with its framework."""
     is_cpu = target.device == "cpu"
@@ -46,12 +57,12 @@ def _code_flags(space: Workspace, compiler: Compiler, target: Target, isolated: 
         if target.device != "cuda"
         else [os.path.dirname(os.path.dirname(space.toolkit.nvcc)), *space.toolkit.include_dirs]
     )
-    absolute = [f for f in (space.folder, *homes) if re.fullmatch(r"(/[\w.+-]+){2,}", f)]
     return [
         *(compiler.isolation_flags() if isolated else ["-fPIC"]),
         # No absolute path stays in __FILE__: gcc would resolve the links to a framework's headers.
         *(["-fno-canonical-system-headers"] if compiler.family == "gcc" else []),
-        *(f"-ffile-prefix-map={folder}=." for folder in absolute),
+        *_path_flags(space, homes),
+        *space.debugging.host_flags(),
         *level_flags(target if is_cpu else baseline(compiler.machine)),
     ]
 
@@ -72,6 +83,7 @@ def host_command(
         *compiler.command,
         *("-x", language, "-std=c11" if language == "c" else "-std=c++17"),
         *_OPTIMISE,
+        "-g1",  # lines, for crash reports
         "-Wno-psabi",  # wide vectors pass only between inlined functions
         # Errors in OW_KERNEL then point at the user's line.
         *(["-ftrack-macro-expansion=0"] if compiler.family == "gcc" else []),
@@ -125,7 +137,8 @@ def cuda_command(
         toolkit.nvcc,
         *("-ccbin", host.program, "-x", "cu", standards[-1]),
         *([] if any(re.fullmatch(r"-O\d", flag) for flag in flags.nvcc_flags) else ["-O3"]),
-        *("-DNDEBUG", "--expt-relaxed-constexpr", "--extended-lambda"),
+        *(["-G"] if space.debugging.debug else []),
+        *("-Xcompiler=-g1", "-DNDEBUG", "--expt-relaxed-constexpr", "--extended-lambda"),
         # A CUDA 12 build may meet a driver that is too old to unpack this.
         *(["--compress-mode=size"] if toolkit.version >= (13, 0) else []),
         *_includes(flags),
@@ -138,7 +151,6 @@ def cuda_command(
 
 
 def hip_command(space: Workspace, flags: Flags, target: Target) -> list[str]:
-    folder = [space.folder] if re.fullmatch(r"(/[\w.+-]+){2,}", space.folder) else []
     return [
         shutil.which("env") or "env",
         *(f"{name}={value}" for name, value in hip.ENVIRONMENT.items()),
@@ -147,7 +159,8 @@ def hip_command(space: Workspace, flags: Flags, target: Target) -> list[str]:
         *_includes(flags),
         *_nvcc_defines(space, flags.defines),
         *flags.hipcc_flags,
-        *("-fPIC", "-fvisibility=hidden", *(f"-ffile-prefix-map={one}=." for one in folder)),
+        *("-fPIC", "-fvisibility=hidden", *_path_flags(space)),
+        *(["-g", "-O1"] if space.debugging.debug else ["-Xarch_host", "-g1"]),
     ]
 
 
@@ -206,7 +219,8 @@ def link_command(space: Workspace, flags: Flags) -> list[str]:
         *own,
         *words_of("LDFLAGS"),
         "-fno-lto",
-        "-Wl,--as-needed",
+        "-Wl,--as-needed,--build-id=sha1",
+        *space.debugging.link_flags(space.compiler),
     ]
 
 

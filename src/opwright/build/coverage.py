@@ -9,6 +9,8 @@ from opwright.codegen.signatures import expected_signature, signature_hash
 from opwright.errors import BuildError, fail_on, suggest
 from opwright.manifest import Kernel, Library
 from opwright.project.project import Project
+from opwright.project.scan import Registration
+from opwright.project.sources import Source
 from opwright.schema.model import Op
 from opwright.schema.wiring_checks import gradient_combinations
 from opwright.targets.names import PORTABLE, Group, Target
@@ -63,6 +65,18 @@ def unbuilt_sources(project: Project, targets: Sequence[Target]) -> Iterator[str
         yield f"{listed} {'is' if len(paths) == 1 else 'are'} not built: no target is for {need}"
 
 
+def _registration(source: Source, record: Record) -> Registration | None:
+    """Compilers differ on which line of a long OW_KERNEL is its line."""
+    file, _, line = record.at.rpartition(":")
+    own = [one for one in source.registrations if one.op == record.op and one.function]
+    near = [
+        one
+        for one in own
+        if one.at.startswith(f"{file}:") and int(one.at.rpartition(":")[2]) <= int(line)
+    ]
+    return next(reversed(near or own), None)
+
+
 def winners(project: Project, group: Group, binary: Binary) -> list[Kernel]:
     sources = {source.path: source for source in project.sources}
     kernels, problems = [], []
@@ -104,6 +118,7 @@ def winners(project: Project, group: Group, binary: Binary) -> list[Kernel]:
                     )
                     break
             if won:
+                written = _registration(sources[record.source], record)
                 kernels.append(
                     Kernel(
                         record.op,
@@ -113,6 +128,8 @@ def winners(project: Project, group: Group, binary: Binary) -> list[Kernel]:
                         record.index,
                         record.signature,
                         list(sources[record.source].rank),
+                        written and written.function,
+                        written and written.definition,
                     )
                 )
         if not best:

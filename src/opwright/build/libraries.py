@@ -93,6 +93,9 @@ def describe_library(
         kernels=kernels,
         framework=linkage,
         device=group[0].device if group[0].plugged else None,
+        build_id=binary.build_id,
+        debug=binary.has_lines,
+        preload=space.debugging.preload(space.compiler),
     )
 
 

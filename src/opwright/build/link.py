@@ -80,6 +80,13 @@ def _response(paths: list[str]) -> str:
     return "".join("".join(f"\\{c}" if c in " '\"\\" else c for c in path) + "\n" for path in paths)
 
 
+def _split_symbols(objcopy: str, library: str) -> None:
+    """The library keeps its functions' names, which profilers read."""
+    options = ["--only-keep-debug", "--compress-debug-sections"]
+    subprocess.check_call([objcopy, *options, library, f"{library}.debug"])
+    subprocess.check_call([objcopy, "--strip-debug", library])
+
+
 def main(description: str) -> int:
     with open(description) as file:
         job = json.load(file)
@@ -93,6 +100,9 @@ def main(description: str) -> int:
                 file.write(_response(objects))
             linked = os.path.join(scratch, os.path.basename(output))
             subprocess.check_call([*job["command"], "-o", linked, f"@{inputs}", *job["libraries"]])
+            if job["split"]:
+                _split_symbols(job["tools"]["objcopy"], linked)
+                os.replace(f"{linked}.debug", f"{output}.debug")
         except subprocess.CalledProcessError as error:
             return error.returncode if error.returncode > 0 else 128 - error.returncode
         os.replace(linked, output)

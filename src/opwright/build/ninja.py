@@ -19,6 +19,10 @@ from opwright.build.report import Reporter
 from opwright.errors import BuildError
 from opwright.files import write_if_changed
 
+# Compilers take their folder's name from PWD, if that is right. With this one, neither their
+# commands nor their objects depend on where the project is.
+WORKING_FOLDER = "/proc/self/cwd"
+
 _PR_SET_PDEATHSIG = 1
 _STATUS = re.compile(r"@@opwright (\d+) (\d+) (.*)")
 
@@ -98,7 +102,12 @@ def run_steps(
         [find_ninja(), "-f", file, "-j", str(jobs)],
         cwd=root,
         env=os.environ
-        | {"NINJA_STATUS": "@@opwright %f %t ", "CLICOLOR_FORCE": "0", "LC_MESSAGES": "C"},
+        | {
+            "NINJA_STATUS": "@@opwright %f %t ",
+            "CLICOLOR_FORCE": "0",
+            "LC_MESSAGES": "C",
+            "PWD": WORKING_FOLDER,
+        },
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from opwright.build import link
 from opwright.build.compiler import Compiler, find_compiler
+from opwright.build.debugging import Debugging
 from opwright.build.hip import Hip, find_hip
 from opwright.build.ninja import Step
 from opwright.build.report import Reporter
@@ -23,7 +24,7 @@ from opwright.build.toolkit import Toolkit, find_toolkit
 from opwright.errors import BuildError
 from opwright.files import cache_folder, replacing, write_if_changed
 
-_IN_PROJECT = "build/opwright"
+IN_PROJECT = "build/opwright"
 
 
 def digest(text: str) -> str:
@@ -39,6 +40,7 @@ class Workspace:
     """Tools run in the project's folder with relative paths, so its own path never reaches them."""
 
     def __init__(self, root: Path, folder: str, machine: str | None = None) -> None:
+        self.debugging = Debugging()
         self.root, self.folder, self._machine = root, folder, machine
         self.steps: list[Step] = []
         self._objects: dict[tuple[str, ...], str] = {}
@@ -128,6 +130,8 @@ class Workspace:
             "libraries": libraries,
             "folders": folders,
             "shared": shared,
+            # Whoever asks for debug information wants it in the library.
+            "split": not self.debugging and not any(re.match("-g(?!0)", word) for word in command),
         }
         written = self.write(f"libraries/{name}.json", json.dumps(job | {"tools": self.binutils}))
         script = self.write("link.py", Path(link.__file__).read_bytes())
@@ -150,7 +154,7 @@ def workspace(root: Path, reporter: Reporter, machine: str | None = None) -> Ite
     """The project's build folder, locked. The kernel drops the lock when a builder dies."""
     errors = []
     cached = str(cache_folder() / "builds" / slug(str(root)))
-    for folder in [cached] if os.environ.get("OPWRIGHT_CACHE") else [_IN_PROJECT, cached]:
+    for folder in [cached] if os.environ.get("OPWRIGHT_CACHE") else [IN_PROJECT, cached]:
         try:
             (root / folder).mkdir(parents=True, exist_ok=True)
             lock = (root / folder / "lock").open("w")

@@ -91,6 +91,9 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         help="fail unless the wheel satisfies this, such as manylinux_2_28",
     )
     build.add_argument("--machine", help="cross-build for this processor: x86_64 or aarch64")
+    build.add_argument(
+        "--symbols", type=Path, metavar="DIR", help="where the archive of debug symbols goes"
+    )
     build.add_argument("-v", "--verbose", action="store_true", help="print each command")
 
     test = project_command("test", "check every op on every target and framework that runs here")
@@ -117,6 +120,10 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         metavar="NAME",
         help="test a plugin's device: with DIR's ops, or else with opwright's own suite",
     )
+
+    for one in (build, test):
+        one.add_argument("--debug", action="store_true", help="with variables, and not optimised")
+        one.add_argument("--sanitize", metavar="A,B", help="address, undefined or both")
 
     bench = project_command("bench", "time every op on every target that runs here")
     bench.add_argument("--op", action="append", metavar="A,B", help="only these ops")
@@ -154,6 +161,34 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     )
     inspect.add_argument("--json", action="store_true")
 
+    place = command("where", "show where an op is declared and implemented, and which kernel wins")
+    place.add_argument("--json", action="store_true")
+    debug = command(
+        "debug", "run the program after -- under gdb or lldb, stopped in an op's kernel"
+    )
+    for one in (place, debug):
+        one.add_argument("op", metavar="MODULE.OP", help="or one of Paddle's, as paddle.layer_norm")
+        one.add_argument("--source", type=Path, metavar="DIR", help="the folder of its sources")
+    debug.add_argument("--debugger", metavar="PROGRAM", help="such as gdb, lldb or cuda-gdb")
+    debug.add_argument("-p", "--pid", type=_positive, help="attach to this running process")
+    debug.add_argument(
+        "-x", "--then", action="append", metavar="COMMAND", help="for the debugger, once it stops"
+    )
+    debug.add_argument(
+        "--write", type=str.lower, choices=("vscode", "clion"), help="only write launch settings"
+    )
+
+    start = command("run", "run the program after -- with what a module's sanitizers need")
+    start.add_argument("module", metavar="MODULE")
+
+    replay = command("replay", "run a recorded call again")
+    replay.add_argument("file", type=Path, metavar="FILE")
+    replay.add_argument("--target", help="or a device, such as cpu (default: the recorded one)")
+    replay.add_argument("--compare", action="append", metavar="A,B", help="with these targets")
+    replay.add_argument(
+        "--executable", type=Path, metavar="PATH", help="only write a program that makes the call"
+    )
+
     importing = command("import-paddle", "print declarations made from Paddle's")
     importing.add_argument("ops", nargs="*", metavar="OP", help="default: all of them")
     importing.add_argument(
@@ -179,7 +214,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         and words[0][0] != "-"
     ):
         parser.error(f"there is no command '{words[0]}'. {hint}")
-    arguments = parser.parse_args(words)
+    own = words.index("--") if "--" in words and words[0] in ("debug", "run") else len(words)
+    arguments = parser.parse_args(words[:own], argparse.Namespace(program=words[own + 1 :]))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed

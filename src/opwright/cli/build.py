@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from opwright.build.builder import Options
+from opwright.build.debugging import parse_debugging
 from opwright.build.report import Reporter
 from opwright.dist.wheel import build_into, build_wheel
 from opwright.errors import BuildError
@@ -15,7 +16,12 @@ def run(arguments: argparse.Namespace) -> int:
     project = read_project(arguments.folder)
     targets = ",".join(arguments.targets) if arguments.targets else None
     options = Options(
-        targets, "--targets", arguments.jobs, arguments.platform, machine=arguments.machine
+        targets,
+        "--targets",
+        arguments.jobs,
+        arguments.platform,
+        machine=arguments.machine,
+        debugging=parse_debugging(arguments.debug, arguments.sanitize),
     )
     reporter = Reporter(verbose=arguments.verbose)
     output = arguments.into or arguments.output or arguments.folder / "dist"
@@ -24,5 +30,5 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.into:
         build_into(project, output, options, reporter)
     else:
-        build_wheel(project, output, options, reporter)
+        build_wheel(project, output, options, reporter, symbols=arguments.symbols)
     return 0

@@ -7,6 +7,7 @@ import collections
 import contextlib
 import textwrap
 
+from opwright.build.debugging import parse_debugging
 from opwright.build.report import Reporter, table
 from opwright.cli import UsageError, words_in
 from opwright.errors import choices
@@ -93,6 +94,7 @@ def run(arguments: argparse.Namespace) -> int:
         seed=arguments.seed,
         timeout=arguments.timeout,
         device=device.name if device else None,
+        debugging=parse_debugging(arguments.debug, arguments.sanitize),
     )
     report.add_session(session)
     return report.finish(arguments.seed)

@@ -12,6 +12,16 @@ from opwright.errors import suggest
 from opwright.schema.dtypes import DTYPES
 from opwright.schema.model import Kind, Op, Param
 
+_DLPACK_CODES = {
+    "float8_e4": 10,
+    "float8_e5": 12,
+    "int": 0,
+    "uint": 1,
+    "float": 2,
+    "bfloat": 4,
+    "complex": 5,
+    "bool": 6,
+}
 _ATTRIBUTES = {
     Kind.INT: "int64_t",
     Kind.FLOAT: "double",
@@ -27,6 +37,12 @@ def c_string(text: str) -> str:
     data = text.encode(errors="surrogateescape")
     plain = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\?' else f"\\{b:03o}" for b in data)
     return f'"{"".join(plain)}"'
+
+
+def dlpack_type(dtype: str) -> str:
+    """The dtype as a C++ expression."""
+    code = next(code for start, code in _DLPACK_CODES.items() if dtype.startswith(start))
+    return f"OwDataType{{{code}, {8 * DTYPES[dtype].bytes}, 1}}"
 
 
 def _cxx_type(param: Param, is_result: bool, variables: Mapping[str, str]) -> str:

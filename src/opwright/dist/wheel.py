@@ -9,6 +9,7 @@ from pathlib import Path
 import opwright
 from opwright.build.builder import Options, build
 from opwright.build.report import Reporter, show_size
+from opwright.build.symbols import write_archive
 from opwright.dist.archive import open_content, write_wheel
 from opwright.dist.editable import editable_files
 from opwright.dist.metadata import read_metadata
@@ -20,7 +21,13 @@ from opwright.project.python import is_generated
 
 
 def build_wheel(
-    project: Project, folder: Path, options: Options, reporter: Reporter, *, editable: bool = False
+    project: Project,
+    folder: Path,
+    options: Options,
+    reporter: Reporter,
+    *,
+    editable: bool = False,
+    symbols: Path | None = None,
 ) -> Path:
     metadata = read_metadata(project)
     asked = options.platform or project.settings.platform
@@ -39,9 +46,11 @@ def build_wheel(
         }
         path = folder / f"{metadata.stem}-{tag}.whl"
         write_wheel(path, files, metadata.folder, project.settings.max_wheel_size)
+        archive = write_archive(built.binaries, path, symbols or built.folder / "symbols")
     if note:
         reporter.note(note)
-    reporter.say(f"\n{built.summary()}\n\nWrote {path} ({show_size(path.stat().st_size)})")
+    own = f"Its debug symbols are in {archive}\n" if archive else ""
+    reporter.say(f"\n{built.summary()}\n\n{own}Wrote {path} ({show_size(path.stat().st_size)})")
     return path
 
 

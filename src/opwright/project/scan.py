@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,11 +27,21 @@ class Registration(NamedTuple):
     function: str
     at: str
     certain: bool = True  # False for a guess at what one of the user's macros registers
+    definition: str | None = None  # the function's file:line
 
 
 def place(file: str, text: str, position: int) -> str:
     line = text.count("\n", 0, position) + 1
     return f"{file}:{line}"
+
+
+def definition_of(function: str, texts: Mapping[str, str]) -> str | None:
+    name = function.rpartition(":")[2]
+    for file, text in texts.items():
+        for found in re.finditer(rf"{name}\s*\([^;{{}}]*\)\s*{{", text) if name else ():
+            if re.search(r"[\w>&*]\s+$", text[max(found.start() - 40, 0) : found.start()]):
+                return place(file, text, found.start())
+    return None
 
 
 class Scanner:
@@ -82,7 +92,9 @@ class Scanner:
         """The uses of OW_KERNEL."""
         texts = {file: self.code(file) for file in self.closure(source)}
         found = [
-            Registration(use[1], use[2], place(file, text, use.start()))
+            Registration(
+                use[1], use[2], place(file, text, use.start()), True, definition_of(use[2], texts)
+            )
             for file, text in texts.items()
             for use in _KERNEL.finditer(text)
         ]

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from opwright.errors import BuildError, choices
-from opwright.files import pasting_hint, read_text
+from opwright.files import parse_size, pasting_hint, read_text
 
 FILE_NAME = "pyproject.toml"
-_SIZE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
 class Section:
@@ -97,11 +96,8 @@ class Section:
     def size(self, key: str) -> int | None:
         if key not in self.data:
             return None
-        found = re.fullmatch(
-            r"([0-9]{1,15}(?:\.[0-9]+)?)\s*([kmg]i?)?b?", str(self.data[key]).strip().lower()
-        )
-        if found:
-            return int(float(found[1]) * _SIZE_UNITS[found[2] or ""])
+        if (size := parse_size(str(self.data[key]))) is not None:
+            return size
         self._expect(key, "a size", f'{key} = "100MB"')
         return None
 

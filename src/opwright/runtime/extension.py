@@ -14,6 +14,7 @@ from opwright.errors import UnavailableError, suggest
 from opwright.frameworks import plugged
 from opwright.frameworks.loading import Loader, loader_for, open_library
 from opwright.manifest import Linkage, Manifest
+from opwright.runtime import crash, sanitizers
 from opwright.runtime.choose_library import LibraryChoice, choose_library
 from opwright.runtime.compatibility import cuda_mismatch, framework_mismatch, python_mismatch
 from opwright.runtime.log import logger
@@ -79,12 +80,14 @@ def _load(package: Package) -> Loaded:
         raise UnavailableError(f"{manifest.module} {mismatch}")
     _check_names(manifest, linkage, loader)
     check_file(path, library)
+    sanitizers.check(library, manifest.module)
     logger().info("%s loads %s: %s", manifest.module, path, choice.why)
     absent = str(package.folder / linkage.absent) if linkage.absent else None
     try:
         _, module = open_library(loader, str(path), manifest.module, linkage.init, absent)
     except (OSError, ImportError, RuntimeError, ValueError) as error:
         raise UnavailableError(f"{path} cannot be loaded: {error.__cause__ or error}") from None
+    crash.watch(path, manifest.module)
     extension = Loaded(package, choice, gpus, {})
     extension.exports.update(_exports(extension, linkage, module, loader))
     return extension

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 
+from opwright import _native
 from opwright.imported import MODULES, OpsModule
 
 TYPE_CHECKING = False
@@ -79,4 +80,5 @@ class _Loader:
         parent, _, child = self._spec.name.rpartition(".")
         if parent:  # Python does this only after the loader returns
             setattr(sys.modules[parent], child, module)
+        _native.renew_crash_handler()  # Paddle installs one that passes nothing on
         _introduce(self._spec.name, MODULES)

@@ -1,30 +1,80 @@
-"""The `opwright` logger, and what OPWRIGHT_LOG does to it."""
+"""The `opwright` logger, and what OPWRIGHT_LOG, OPWRIGHT_LOG_FILE and GLOG_v do to it."""
 
 from __future__ import annotations
 
 import functools
 import logging
 import os
+import re
 
 from opwright.errors import UnavailableError
 
+_MOST = 100
 
-def level() -> int:
-    written = os.environ.get("OPWRIGHT_LOG", "").strip() or "0"
-    if not written.isdecimal():
-        raise UnavailableError(f"OPWRIGHT_LOG must be 0, 1, 2 or 3, got '{written}'")
-    return min(int(written), 100)
+
+def _levels() -> dict[str, int]:
+    """By pattern, in the order written."""
+    written = os.environ.get("OPWRIGHT_LOG", "").strip()
+    if not written:
+        verbosity = os.environ.get("GLOG_v", "").strip()  # noqa: SIM112
+        return {"*": int(verbosity)} if re.fullmatch(r"[0-9]{1,9}", verbosity) else {}
+    levels = {}
+    for word in re.findall(r"[^\s,;]+", re.sub(r"\s*=\s*", "=", written)):
+        found = re.fullmatch(r"(?:([\w.*]+)=)?([0-9]{1,9})", word)
+        if not found:
+            raise UnavailableError(
+                f"OPWRIGHT_LOG must be 0, 1, 2 or 3, got '{word}'. "
+                "For single ops, write it as 1,rms_norm=3,*_grad=2"
+            )
+        levels[found[1] or "*"] = int(found[2])
+    return levels
+
+
+def _matches(pattern: str, qualified: str) -> bool:
+    """A pattern may leave out the module, or the part of it below the package."""
+    expression = re.escape(pattern).replace(r"\*", ".*").replace(r"\.", r"\.(\w+\.)*")
+    return bool(re.fullmatch(rf"(\w+\.)*{expression}", qualified))
+
+
+def level(qualified: str) -> int:
+    """For one op. The last pattern that names it wins, over a plain number too."""
+    levels = _levels()
+    own = [n for pattern, n in levels.items() if pattern != "*" and _matches(pattern, qualified)]
+    return min(own[-1] if own else levels.get("*", 0), _MOST)
+
+
+def logger() -> logging.Logger:
+    return _configured(any(_levels().values()), os.environ.get("OPWRIGHT_LOG_FILE", ""))
 
 
 @functools.cache
-def logger() -> logging.Logger:
+def _configured(on: bool, file: str) -> logging.Logger:
+    """Python's handlers write each line out at once, so a crash loses none."""
     log = logging.getLogger("opwright")
-    if level():
+    if file:
+        try:
+            handler: logging.Handler = logging.FileHandler(
+                os.path.expanduser(file), encoding="utf-8", errors="backslashreplace"
+            )
+        except OSError as error:
+            raise UnavailableError(
+                f"OPWRIGHT_LOG_FILE: {file} cannot be written: {error.strerror}. Name another."
+            ) from None
+        handler.setFormatter(logging.Formatter("%(asctime)s %(process)d %(message)s"))
+        log.addHandler(handler)
+        log.propagate = False
+    elif on and not log.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("opwright: %(message)s"))
+        log.addHandler(handler)
+        log.propagate = False  # or a later logging.basicConfig would show each line twice
+    if on:
         log.setLevel(logging.DEBUG)
-        if not log.hasHandlers():
-            handler = logging.StreamHandler()
-            handler.setFormatter(logging.Formatter("opwright: %(message)s"))
-            log.addHandler(handler)
     elif log.level == logging.NOTSET:
         log.setLevel(logging.WARNING)  # importing Paddle lowers the root logger to INFO
     return log
+
+
+def is_wanted(qualified: str, least: int = 1) -> bool:
+    """Without the variables, the logger's own level decides."""
+    return not _levels() or level(qualified) >= least

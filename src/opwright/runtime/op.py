@@ -4,27 +4,37 @@ from __future__ import annotations
 
 import functools
 import importlib
+import json
 import logging
+import os
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from opwright import _native, frameworks
 from opwright.errors import FallbackWarning, UnavailableError, suggest
 from opwright.frameworks.adapter import CPU, Adapter, Device, device_name
 from opwright.imported import OpsModule
-from opwright.runtime import log, machine
+from opwright.runtime import log, machine, watch
 from opwright.runtime.choose import Choice, choose
 from opwright.runtime.package import package_beside
 from opwright.runtime.plan import keywords, make_plan
 from opwright.schema.evaluate import TensorInfo
-from opwright.schema.model import Kind, Param
+from opwright.schema.model import Kind, Op, Param
 from opwright.schema.signature import signature
 from opwright.schema.solver import solve
 from opwright.targets.rules import Plugged
 
 if TYPE_CHECKING:
     from opwright.frameworks.gradient import Gradient
+
+RECORDING_FORMAT = 1
+
+
+def kernel_signature(op: Op) -> str:
+    """What a recording must have in common with the op that replays it."""
+    return f"{op.name}({', '.join(f'{arg.name}: {arg.kind.value}' for arg in op.args)})"
 
 
 class BoundOp:
@@ -77,9 +87,10 @@ class BoundOp:
             warnings.warn(message, category, stacklevel=3)
             self._warned.add(message)  # unless a filter has made it an error
 
-    def resolve(self, device: Device, combination: int) -> tuple[int, int, str, bool]:
-        """The addresses of the library and kernel for such calls, its target, and `on_host`."""
-        _native.configure(machine.thread_count(), log.level(), machine.is_thread_count_set())
+    def resolve(self, device: Device, combination: int) -> tuple[object, ...]:
+        """The fields of the Choice in native/op.h, for such calls."""
+        _native.configure(machine.thread_count(), machine.is_thread_count_set())
+        level, watched = log.level(self.qualified), watch.configure()
         choice = self.choose(device, combination)
         if choice.winner is None:
             raise UnavailableError(choice.why)
@@ -95,15 +106,43 @@ class BoundOp:
             )
         library, kernel = choice.winner
         types = self.op.types_text(combination)
-        log.logger().info(
-            "%s(%s) runs on %s (%s): %s",
+        if log.is_wanted(self.qualified):
+            log.logger().info(
+                "%s(%s) runs on %s (%s): %s",
+                *(self.qualified, types, kernel.target, kernel.source, choice.why),
+            )
+        addresses = self.package.addresses(library, kernel)
+        _native.renew_crash_handler()
+        notes = {
+            "format": "opwright-call",
+            "version": str(RECORDING_FORMAT),
+            "module": self.package.manifest.module,
+            "package_version": self.package.manifest.version,
+            "op": self.op.name,
+            "signature": kernel_signature(self.op),
+            "types": json.dumps(self.op.types(combination)),
+            "target": kernel.target,
+            "device": device_name(CPU if choice.on_host else device),
+        }
+        return (
+            *(*addresses, kernel.target, choice.on_host, watched or level >= 2, level),
             self.qualified,
-            types,
-            kernel.target,
-            kernel.source,
-            choice.why,
+            kernel.definition or kernel.source,
+            os.fsencode(self.package.folder / library.path),
+            json.dumps(notes)[1:-1],
         )
-        return *self.package.addresses(library, kernel), kernel.target, choice.on_host
+
+    def failure(self, path: bytes, file: bytes, line: int, target: str, message: str) -> Exception:
+        from opwright import symbols
+        from opwright.runtime.failure import kernel_error
+
+        libraries = {
+            self.package.folder / one.path: one for one in self.package.extended[0].libraries
+        }
+        root = symbols.project_of(libraries[Path(os.fsdecode(path))].build_id)
+        name = file.decode(errors="replace")
+        text = f"{name}:{line}: {self.op.name} on {target}: {message}"
+        return kernel_error(text, symbols.source_path(name, root), line, self.op.name)
 
     def solve(self, values: tuple[Any, ...]) -> tuple[object, ...]:
         """The results' shapes, given the arguments and destinations. Raises for a wrong call."""
@@ -134,7 +173,7 @@ class BoundOp:
     def log(self, level: int, file: bytes, line: int, message: bytes) -> None:
         where, text = (part.decode(errors="replace") for part in (file, message))
         severity = {0: logging.WARNING, 1: logging.INFO}.get(max(level, 0), logging.DEBUG)
-        log.logger().log(severity, "%s:%d: %s", where, line, text)
+        log.logger().log(severity, "%s", f"{where}:{line}: {text}" if where else text)
 
     @functools.cached_property
     def gradient(self) -> Gradient:

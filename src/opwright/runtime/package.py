@@ -21,6 +21,7 @@ from opwright.manifest import (
     damaged,
     parse_manifest,
 )
+from opwright.runtime import crash, sanitizers
 from opwright.runtime.extenders import added_libraries
 from opwright.runtime.log import logger
 
@@ -51,6 +52,7 @@ class Package:
         path = self.folder / library.path
         if library.path not in self._opened:
             check_file(path, library)
+            sanitizers.check(library, self.manifest.module)
             try:
                 self._opened[library.path] = _native.open_library(os.fsencode(path))
             except OSError as error:
@@ -58,6 +60,7 @@ class Package:
                 raise UnavailableError(
                     f"{path} cannot be loaded: {reason}. Reinstall the package, or rebuild it here."
                 ) from None
+            crash.watch(path, self.manifest.module)
             logger().info("loaded %s", path)
         address, records = self._opened[library.path]
         if 0 <= kernel.record < len(records):

@@ -5,6 +5,8 @@ pytest imports this in every run, so the rest is imported only when the option i
 
 from __future__ import annotations
 
+import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +27,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--opwright-seed", type=int, default=0, metavar="N", help="the seed of their inputs"
     )
+
+
+def pytest_configure() -> None:
+    """What is written to a captured stderr would be lost with the process."""
+    from opwright.runtime import crash
+
+    with contextlib.suppress(OSError):
+        crash.descriptor = os.dup(2)
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

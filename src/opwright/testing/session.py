@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from opwright.build.builder import Options
+from opwright.build.debugging import Debugging
 from opwright.build.report import Reporter
 from opwright.dist.stage import stage
 from opwright.errors import BuildError, choices
 from opwright.project.project import read_project
+from opwright.runtime import sanitizers
 from opwright.targets.names import parse_target
 from opwright.testing.outcome import Case, Failed, Untested
 from opwright.testing.worker import Worker
@@ -42,6 +44,7 @@ class Session:
         seed: int = 0,
         timeout: float = 120,
         device: str | None = None,
+        debugging: Debugging | None = None,
     ) -> None:
         project = read_project(folder)
         if not project.ops:
@@ -54,7 +57,11 @@ class Session:
         if not importlib.util.find_spec("numpy"):
             raise BuildError("Testing needs NumPy: pip install numpy")
         home, built = stage(
-            project, Options(targets or (device and "native"), only_here=True), reporter
+            project,
+            Options(
+                targets or (device and "native"), only_here=True, debugging=debugging or Debugging()
+            ),
+            reporter,
         )
         self.folder, self.seed, self.ops = folder, seed, list(ops or built.manifests[0].ops)
         for name in self.ops:
@@ -78,7 +85,10 @@ class Session:
             [project.module, *{base.module for base in project.extended.values()}],
             seed,
         )
-        self._workers = {name: Worker(setup, timeout) for name in ("", *frameworks)}
+        needed = sanitizers.environment(built.manifests[0].libraries)
+        self._workers = {
+            name: Worker(setup, timeout, environment=needed) for name in ("", *frameworks)
+        }
         self._cases: tuple[str, list[Case]] = "", []
         self._verdicts: dict[tuple[str, str], Verdict] = {}
 

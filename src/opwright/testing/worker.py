@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pkgutil
+import re
 import signal
 import subprocess
 import sys
@@ -16,15 +17,22 @@ from typing import Any
 from opwright.errors import BuildError, Error
 from opwright.testing.outcome import Failed, Untested
 
+_SANITIZER = r"^(?:=.*ERROR: \w+Sanitizer|.*: runtime error:| +#[0-2] |SUMMARY: ).*"
+
 
 class Worker:
     """It starts when it is first asked something, and again after it has died."""
 
     def __init__(
-        self, setup: tuple[Any, ...], timeout: float, checks: str = "opwright.testing.checks:Checks"
+        self,
+        setup: tuple[Any, ...],
+        timeout: float,
+        checks: str = "opwright.testing.checks:Checks",
+        environment: dict[str, str] | None = None,
     ) -> None:
         """`checks` names a class, which takes `setup` and a function that says what is running."""
         self.setup, self.timeout = (checks, *setup), timeout
+        self._environment = environment or {}
         self.running: str | None = None  # the op that was called last
         self._process: subprocess.Popen[bytes] | None = None
         self._resources = contextlib.ExitStack()
@@ -54,7 +62,9 @@ class Worker:
                 env={
                     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
                     **os.environ,
+                    **self._environment,
                     "PYTHONDONTWRITEBYTECODE": "1",
+                    "OPWRIGHT_CRASH_REPORT": "0",  # shrinking a case crashes many times
                     "OPWRIGHT_FALLBACK": "error",  # or the CPU's kernel would pass for the device's
                 },
             )
@@ -91,7 +101,8 @@ class Worker:
                 else f"exited with status {status}"
             )
             said = os.pread(self._output.fileno(), 1 << 20, start).decode(errors="replace").strip()
-            failure = Failed("crash", "\n".join([f"the process {cause}", *said.splitlines()[-8:]]))
+            lines = re.findall(_SANITIZER, said, re.MULTILINE)[:8] or said.splitlines()[-8:]
+            failure = Failed("crash", "\n".join([f"the process {cause}", *lines]))
         self.close()
         raise failure
 

@@ -19,6 +19,7 @@ from opwright.errors import BuildError, fail_on
 from opwright.manifest import Declared, Kernel, Library, Linkage
 from opwright.project.extensions import Extension
 from opwright.project.project import Project
+from opwright.project.scan import definition_of
 from opwright.targets.names import Group, Target, baseline
 
 
@@ -93,12 +94,19 @@ class ExtensionPart:
                 f"Add the source with its {macro} or PYBIND11_MODULE, or set 'devices'."
             )
         mentions = list(origins.mentions(library, self.sources))
+        texts = {unit.name: unit.scanner.code(unit.name) for unit in library.objects}
         kernels = []
         for name in exports:
             own = [mention for mention in mentions if mention.name == name]
             targets = [t for t in library.group if all(t in mention.targets for mention in own)]
             at = own[0].at if own else self.extension.at
-            kernels += [Kernel(name, target.name, [0], at, -1, "") for target in targets]
+            function = next((mention.function for mention in own if mention.function), None)
+            definition = function and definition_of(function, texts)
+            gradients = [place for mention in own for place in mention.gradients]
+            kernels += [
+                Kernel(name, target.name, [0], at, -1, "", None, function, definition, gradients)
+                for target in targets
+            ]
         compiled = {t for unit in library.objects if unit.language == "cuda" for t in unit.members}
         return describe_library(
             self.project,

@@ -18,6 +18,10 @@ from opwright.targets.names import Target
 _MENTION = re.compile(
     r"""\bPD_BUILD_(?:STATIC_)?OP\(\s*(\w+)|[.>](?:def|impl|op)\(\s*(?:\w+\(\s*)?"(?:\w+::)?(\w+)"""
 )
+_PADDLES = re.compile(r"\bPD_KERNEL\(\s*([\w:]+)")
+_TORCHS = re.compile(
+    r'^[^"]*"\s*\)?\s*,\s*(?:[\w:]+\s*,\s*)?(?:\w+\(\s*)?&?([\w:]+)(?=\s*(?:[<)]|,\s*(?:"|py)))'
+)
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(if\w*|elif|else|endif)\b(.*)", re.MULTILINE)
 
 
@@ -26,6 +30,8 @@ class Mention(NamedTuple):
     at: str
     is_paddle_op: bool
     targets: frozenset[Target]  # those whose code has this registration, and all that it names
+    function: str | None
+    gradients: list[str]
 
 
 def mentions(library: Planned, sources: Sources) -> Iterator[Mention]:
@@ -34,13 +40,21 @@ def mentions(library: Planned, sources: Sources) -> Iterator[Mention]:
         text = unit.scanner.code(unit.name)
         for found in _MENTION.finditer(text):
             targets = set(unit.members)
+            statement = text[found.end() : text.find(";", found.end())]
             if needs:
-                statement = text[found.end() :].partition(";")[0]
                 for word in re.findall(r"\w+", f"{statement} {_guards(text, found.start())}"):
                     targets &= needs.get(word, targets)
             name = (found[1] or found[2]).removeprefix("static_op_")
+            function = (_PADDLES if found[1] else _TORCHS).search(statement)
+            orders = rf"\bPD_BUILD_(?:STATIC_)?(?:DOUBLE_)?GRAD_OP\(\s*{name}\s*\)"
+            gradients = [place(unit.name, text, one.start()) for one in re.finditer(orders, text)]
             yield Mention(
-                name, place(unit.name, text, found.start()), bool(found[1]), frozenset(targets)
+                name,
+                place(unit.name, text, found.start()),
+                bool(found[1]),
+                frozenset(targets),
+                function and function[1],
+                gradients,
             )
 
 

@@ -78,6 +78,8 @@ class Torch(Adapter):
     tensor_class = torch.Tensor
     dispatch_globals = vars(_python_dispatch)
     forward_ad_globals = vars(forward_ad)
+    profiler_globals = vars(torch.autograd.profiler)
+    profiler_range = torch._C._profiler._RecordFunctionFast
 
     def __init__(self) -> None:
         self.empty_like = torch.empty_like

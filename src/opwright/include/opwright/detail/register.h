@@ -90,6 +90,7 @@ struct Slot<bool&> {
 template <class... P, size_t... kIndex>
 void Unpack(void (*fn)(Context&, P...), OwCall* call, std::index_sequence<kIndex...>) {
   Context context(call);
+  __asm__("" : "+r"(fn));  // it is then never inlined, so a debugger can stop at its start
   fn(context, Slot<P>{call->values[kIndex]}.Get(call)...);
 }
 

@@ -1,0 +1,64 @@
+// Text that is built without allocating, so that a signal handler can use it.
+#pragma once
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <charconv>
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+#include <type_traits>
+
+namespace opwright {
+
+inline bool WriteAll(int file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t done = write(file, bytes.data(), bytes.size());
+    if (done < 0 && errno != EINTR) return false;
+    if (done > 0) bytes.remove_prefix(size_t(done));
+  }
+  return true;
+}
+
+struct Hex {
+  uintptr_t value;
+};
+
+// What does not fit is cut off.
+class Text {
+ public:
+  Text() {}  // not defaulted: that would let `Text{}` zero the buffer
+
+  Text& operator<<(std::string_view part) {
+    const size_t count = part.size() < kCapacity - size_ ? part.size() : kCapacity - size_;
+    std::memcpy(buffer_ + size_, part.data(), count);
+    size_ += count;
+    return *this;
+  }
+  Text& operator<<(char c) { return *this << std::string_view(&c, 1); }
+  Text& operator<<(Hex number) { return (*this << "0x").Number(number.value, 16); }
+  template <class N, std::enable_if_t<std::is_integral_v<N>, int> = 0>
+  Text& operator<<(N number) {
+    return Number(number, 10);
+  }
+  Text& operator<<(double number) { return Number(number); }
+
+  std::string_view view() const { return {buffer_, size_}; }
+  const char* c_str() { return buffer_[size_] = 0, buffer_; }
+
+  static constexpr size_t kCapacity = 4095;
+
+ private:
+  template <class... How>
+  Text& Number(How... how) {
+    char digits[32];
+    return *this << std::string_view(
+               digits, size_t(std::to_chars(digits, digits + sizeof digits, how...).ptr - digits));
+  }
+
+  char buffer_[kCapacity + 1];
+  size_t size_ = 0;
+};
+
+}  // namespace opwright

@@ -1,0 +1,57 @@
+"""`opwright where`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from opwright.build.report import table
+from opwright.debug import paddle_ops, where
+from opwright.debug.locate import find_op
+
+
+def _ours(found: dict[str, Any], title: str) -> Iterator[str]:
+    yield f"{title}{found['op']} is declared at {found['declared']}"
+    rows = [("Target", "Dtypes", "Kernel", "Function", "Wins here")]
+    for kernel in found["kernels"]:
+        wins = "; ".join(
+            device + f" with {', '.join(dtypes)}" * (dtypes != kernel["dtypes"])
+            for device, dtypes in kernel["wins"].items()
+        )
+        dtypes = ", ".join(kernel["dtypes"][:6] + ["..."] * (len(kernel["dtypes"]) > 6)) or "-"
+        rows.append((kernel["target"], dtypes, kernel["source"], kernel["function"] or "-", wins))
+    if found["kernels"]:
+        yield textwrap.indent(table(rows), "  ")
+
+
+def _paddles(found: dict[str, Any], title: str) -> Iterator[str]:
+    libraries = dict.fromkeys(kernel["library"] for kernel in found["kernels"])
+    yield f"{title} {found['name']}, in {' and '.join(libraries) or 'no exported function'}"
+    yield from (f"  {kernel['function']}" for kernel in found["kernels"])
+    for key in ("declared", "registered", "defined"):
+        yield from (f"  {key} at {place}" for place in found.get(key, ()))
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if paddle_ops.is_built_in(arguments.op):
+        found = paddle_ops.describe(arguments.op, arguments.source)
+        blocks = [
+            [f"{found['op']} is in Python at {place}" for place in found["python"]],
+            *(_paddles(one, "The kernel") for one in found["forward"]),
+            *(_paddles(one, "The gradient kernel") for one in found["gradients"]),
+            ["For their C++ files, add --source with a checkout of Paddle."]
+            * (not arguments.source),
+        ]
+    else:
+        found = where.describe(find_op(arguments.op, arguments.source))
+        blocks = [
+            _ours(found, ""),
+            *(_ours(one, "Its gradient ") for one in found["gradients"]),
+            [f"note: {note}" for note in found["notes"]],
+        ]
+    text = "\n\n".join(filter(None, map("\n".join, blocks)))
+    print(json.dumps(found, indent=2) if arguments.json else text)
+    return 0

@@ -1,0 +1,1 @@
+"""Finding, debugging and replaying the ops of an installed package."""

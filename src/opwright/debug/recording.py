@@ -1,0 +1,124 @@
+"""Reads a recorded call. It is data alone: nothing that it names is imported or run."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from opwright.errors import UnavailableError
+from opwright.runtime.op import RECORDING_FORMAT, kernel_signature
+from opwright.schema.dtypes import DTYPES
+from opwright.schema.model import MAX_RANK, Kind, Op, Param
+
+_MOST_HEADER = 100_000_000  # as safetensors has it
+_MOST_SPAN = 2**40
+
+
+class Stored(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+    misalignment: int  # its address modulo 256
+    data: memoryview  # in row-major order
+
+
+class StoredCsr(NamedTuple):
+    crows: Stored
+    cols: Stored
+    values: Stored
+    shape: tuple[int, ...]
+
+
+def _sizes(written: Any, least: int = 0) -> tuple[int, ...]:
+    if len(written) > MAX_RANK + 1 or not all(type(n) is int and least <= n for n in written):
+        raise ValueError(f"{written!r:.80} is not a list of sizes")
+    return tuple(written)
+
+
+@dataclass(frozen=True)
+class Recording:
+    path: Path
+    notes: dict[str, str]
+    entries: dict[str, Any]
+    data: memoryview
+
+    def arguments(self, op: Op) -> list[Any]:
+        if self.notes["signature"] != kernel_signature(op):
+            raise UnavailableError(
+                f"{self.path} was recorded for {self.notes['signature']}, and the installed op is "
+                f"{kernel_signature(op)}. Install version {self.notes['package_version']}."
+            )
+        try:
+            types = json.loads(self.notes["types"])
+            return [self._argument(arg, types) for arg in op.args]
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            raise _damaged(self.path, error) from None
+
+    def _argument(self, arg: Param, types: dict[str, str]) -> Any:
+        if arg.kind is Kind.DTYPE:
+            return types[arg.variable]
+        value = json.loads(self.notes[f"arg:{arg.name}"])
+        if arg.tensor is None or value is None:
+            return value
+        dtype = arg.tensor.dtype(types)
+        if arg.csr:
+            index = types.get(arg.tensor.index, arg.tensor.index)
+            crows, cols = (self._tensor(f"{arg.name}.{part}", index) for part in ("crows", "cols"))
+            return StoredCsr(crows, cols, self._tensor(f"{arg.name}.values", dtype), _sizes(value))
+        if arg.kind is Kind.TENSORS:
+            return [self._tensor(f"{arg.name}[{i}]", dtype) for i in range(value)]
+        return self._tensor(arg.name, dtype)
+
+    def _tensor(self, name: str, dtype: str) -> Stored:
+        entry, item = self.entries[name], DTYPES[dtype].bytes
+        shape = _sizes(entry["shape"])[: -1 if dtype == "complex128" else None]
+        misalignment, written = json.loads(self.notes[f"layout:{name}"])
+        strides = _sizes(written, -(2**63))
+        data = self.data[slice(*_sizes(entry["data_offsets"]))]
+        reach = sum(abs(stride) * (size - 1) for size, stride in zip(shape, strides, strict=True))
+        if len(data) != math.prod(shape) * item or (data and reach * item > _MOST_SPAN):
+            raise ValueError(f"'{name}' does not fit its shape {list(shape)}")
+        return Stored(dtype, shape, strides, int(misalignment) % 256 // item * item, data)
+
+
+def _damaged(path: Path, reason: object) -> UnavailableError:
+    reason = f"it lacks {reason}" if isinstance(reason, KeyError) else reason
+    return UnavailableError(
+        f"{path} is damaged: {reason}. Copy it again, or record the call again."
+    )
+
+
+def read_recording(path: Path) -> Recording:
+    with path.open("rb") as file:
+        size, start = os.fstat(file.fileno()).st_size, file.read(9)
+        length = int.from_bytes(start[:8], "little")
+        foreign = UnavailableError(
+            f"{path} is not a recorded call. Name a file that OPWRIGHT_RECORD saved."
+        )
+        if size > 8 and (start[8:] != b"{" or length > _MOST_HEADER):
+            raise foreign
+        if size < 8 + max(length, 1):
+            raise _damaged(path, f"it is truncated, at {size} bytes")
+        try:
+            entries = json.loads(start[8:] + file.read(length - 1))
+            notes = entries.pop("__metadata__", {})
+            if notes.get("format") != "opwright-call":
+                raise foreign
+            if int(notes["version"]) > RECORDING_FORMAT:
+                raise UnavailableError(
+                    f"{path} has format {notes['version']}, and this opwright reads up to "
+                    f"{RECORDING_FORMAT}. Upgrade opwright."
+                )
+            for key in ("module", "op", "package_version", "target", "signature", "types"):
+                if not notes[key].isprintable():
+                    raise ValueError(f"its '{key}' is not text")
+            end = max((_sizes(entry["data_offsets"])[1] for entry in entries.values()), default=0)
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+            raise _damaged(path, error) from None
+        if size < 8 + length + end:
+            raise _damaged(path, f"it is truncated, at {size} of {8 + length + end} bytes")
+        return Recording(path, notes, entries, memoryview(file.read(end)))

@@ -1,0 +1,1 @@
+"""The folder that a debugger puts on its own Python's path."""
