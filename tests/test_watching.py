@@ -82,7 +82,8 @@ def test_a_trace_has_every_call_however_its_process_ends(faults_site, tmp_path):
     code = """
         import faults, numpy, os, threading
         x = numpy.ones(3, "f")
-        threads = [threading.Thread(target=lambda: [faults.root(x) for _ in range(1000)]) for _ in "ab"]
+        work = lambda: [faults.root(x) for _ in range(1000)]
+        threads = [threading.Thread(target=work) for _ in "ab"]
         [one.start() for one in threads], [one.join() for one in threads]
         if not os.fork():
             faults.misbehave(x, 'a "b" \\\\ \\n é')

@@ -70,8 +70,6 @@ def start(debugger: Any, plan: dict[str, Any]) -> None:
         f'type summary add -p -x "^ow::(In|Out|Mut|View)<.*>$" -F {__name__}.summary',
         # Containers refuse to switch that off, and lldb would then not start the program.
         "settings set target.disable-aslr false",
-        # In optimised code, the end of a prologue is often inside an inlined function.
-        f"settings set target.skip-prologue {plan['has_variables']}",
         f"settings set -g target.debug-file-search-paths {' '.join(map(_quoted, folders))}",
         *(f"settings append target.source-map . {_quoted(root)}" for root in plan["roots"]),
     ):
@@ -82,9 +80,9 @@ def start(debugger: Any, plan: dict[str, Any]) -> None:
         launch.SetArguments(plan["words"], False)
         launch.SetEnvironmentEntries(list(map("=".join, plan["environment"].items())), True)
         target.SetLaunchInfo(launch)
-    everywhere = lldb.SBFileSpecList()
-    point = target.BreakpointCreateByNames(
-        plan["functions"], lldb.eFunctionNameTypeAuto, everywhere, everywhere
-    )
+    # In optimised code, the end of a prologue is often inside an inlined function.
+    names = " ".join(f"-n {_quoted(function)}" for function in plan["functions"])
+    debugger.HandleCommand(f"breakpoint set -K {plan['has_variables']} {names}")
     if plan["names"]:
+        point = target.GetBreakpointAtIndex(target.GetNumBreakpoints() - 1)
         point.SetScriptCallbackFunction(f"{__name__}.reached")
