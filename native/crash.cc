@@ -159,7 +159,7 @@ void Report(const Signal& signal, const siginfo_t& info, const ucontext_t& conte
     if (running->recording) {
       running->recording->Save(tail);
     } else {
-      tail << "To save such a call for opwright replay, set OPWRIGHT_RECORD to a folder.";
+      tail << "With OPWRIGHT_RECORD=DIR, a program saves such a call for opwright replay.";
     }
   }
   WriteAll(output, "C++ frames, innermost first:\n");

@@ -96,12 +96,14 @@ class Torch : public Exchange {
 
   // Whether a dispatch mode, torch.func, forward-mode differentiation or torch.jit.trace is active.
   bool MayBeTracing() override {
-    return PyDict_GetItem(dispatch_globals_, in_dispatch_mode_) != Py_False || Dual() ||
+    return PyDict_GetItemWithError(dispatch_globals_, in_dispatch_mode_) != Py_False || Dual() ||
            IsTrue(PyObject_CallNoArgs(is_tracing_)) ||
            IsTrue(PyObject_CallNoArgs(is_transforming_));
   }
 
-  bool IsProfiling() override { return PyDict_GetItem(profiler_globals_, profiling_) == Py_True; }
+  bool IsProfiling() override {
+    return PyDict_GetItemWithError(profiler_globals_, profiling_) == Py_True;
+  }
 
   bool ReadFast(PyObject* object, Tensor& tensor) override {
     if (!View(object, tensor) || IsTrue(CallWith(is_neg_, object)) ||
@@ -113,7 +115,7 @@ class Torch : public Exchange {
 
  private:
   bool Dual() const {
-    PyObject* level = PyDict_GetItem(forward_ad_globals_, forward_ad_level_);
+    PyObject* level = PyDict_GetItemWithError(forward_ad_globals_, forward_ad_level_);
     return !level || AsInt(level) >= 0;
   }
 

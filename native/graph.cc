@@ -9,6 +9,7 @@
 #include "device_guard.h"
 #include "launch.h"
 #include "running.h"
+#include "scratch.h"
 #include "shapes.h"
 #include "site.h"
 #include "values.h"
@@ -202,7 +203,7 @@ class Runner : OwCall {
     const std::lock_guard lock(self.mutex_);
     int64_t padded = int64_t(std::min<uint64_t>(bytes / 64 * 64, INT64_MAX - 127) + 64);
     if (self.device == kCpu) {
-      if (void* memory = std::aligned_alloc(64, padded)) return self.scratch_.emplace_back(memory);
+      if (void* memory = HostScratch(bytes)) return self.scratch_.emplace_back(memory);
       Fail(call, nullptr, 0,
            ("there is no room for " + std::to_string(bytes) + " bytes of scratch memory").c_str());
       return nullptr;

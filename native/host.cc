@@ -7,6 +7,7 @@
 #include "launch.h"
 #include "plugin.h"
 #include "running.h"
+#include "scratch.h"
 #include "shapes.h"
 #include "values.h"
 
@@ -121,7 +122,7 @@ void* Host::Scratch(OwCall* call, uint64_t bytes) {
   Host& self = *static_cast<Host*>(call);
   const uint64_t padded = bytes / 64 * 64 + 64;
   if (self.device == kCpu) {
-    if (void* memory = std::aligned_alloc(64, padded)) {
+    if (void* memory = HostScratch(bytes)) {
       const std::lock_guard lock(self.mutex_);
       return self.scratch_.emplace_back(memory);
     }

@@ -30,10 +30,10 @@ class Text {
  public:
   Text() {}  // not defaulted: that would let `Text{}` zero the buffer
 
-  Text& operator<<(std::string_view part) {
-    const size_t count = part.size() < kCapacity - size_ ? part.size() : kCapacity - size_;
-    std::memcpy(buffer_ + size_, part.data(), count);
-    size_ += count;
+  __attribute__((always_inline)) Text& operator<<(std::string_view part) {
+    if (part.size() > kCapacity - size_) return Cut(part);
+    std::memcpy(buffer_ + size_, part.data(), part.size());
+    size_ += part.size();
     return *this;
   }
   Text& operator<<(char c) { return *this << std::string_view(&c, 1); }
@@ -50,11 +50,16 @@ class Text {
   static constexpr size_t kCapacity = 4095;
 
  private:
+  __attribute__((noinline)) Text& Cut(std::string_view part) {
+    size_ += part.copy(buffer_ + size_, kCapacity - size_);
+    return *this;
+  }
+
   template <class... How>
   Text& Number(How... how) {
-    char digits[32];
-    return *this << std::string_view(
-               digits, size_t(std::to_chars(digits, digits + sizeof digits, how...).ptr - digits));
+    const auto [end, error] = std::to_chars(buffer_ + size_, buffer_ + kCapacity, how...);
+    if (error == std::errc()) size_ = size_t(end - buffer_);
+    return *this;
   }
 
   char buffer_[kCapacity + 1];

@@ -9,7 +9,8 @@
 namespace opwright::trace {
 namespace {
 
-constexpr size_t kStep = 64 << 10, kWindow = 2 * kStep, kRoom = Text::kCapacity + 16;
+constexpr size_t kPage = 64 << 10, kStep = 4 * kPage, kWindow = kStep + kPage,
+                 kRoom = Text::kCapacity + 16;
 
 std::atomic<bool> busy{false};  // guards the rest
 std::atomic<int> file{-1};
@@ -28,7 +29,7 @@ bool MakeRoom() {
   static char spaces[kStep];
   std::memset(spaces, ' ', kStep);
   if (window) munmap(std::exchange(window, nullptr), kWindow);
-  window_at = end / kStep * kStep;
+  window_at = end / kPage * kPage;
   void* mapped = MAP_FAILED;
   if (WriteAll(file, {spaces, kStep})) {
     size += kStep;
@@ -86,8 +87,7 @@ void Add(const Running& running, bool crashed) {
   const Thread* const thread = Thread::IfKnown();
   if (!running.traced_from || !now) return;
   Text text;
-  text << ",\n{\"ph\":\"X\",\"cat\":\"opwright\",\"name\":\"" << running.choice.name
-       << "\",\"ts\":";
+  text << ",\n{\"ph\":\"X\",\"name\":\"" << running.choice.name << "\",\"ts\":";
   Microseconds(text, running.traced_from) << ",\"dur\":";
   Microseconds(text, now - running.traced_from)
       << ",\"pid\":" << process << ",\"tid\":" << (thread ? thread->id.load() : 0)

@@ -28,6 +28,7 @@ from opwright.targets.dialects import STANDARD_VARIABLES
 for name in [*os.environ]:
     if name.startswith("OPWRIGHT_") or name in (*STANDARD_VARIABLES, "OMP_NUM_THREADS", "GLOG_v"):
         del os.environ[name]
+os.environ["OPWRIGHT_LAUNCHER"] = "none"  # so that it does not matter which are installed
 os.environ |= {"JAX_NUM_CPU_DEVICES": "2", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 

@@ -189,3 +189,12 @@ def line_of(site, file, text):
     """The file:line that has some text, in the project that `site` was built from."""
     lines = (site.parent / file).read_text().splitlines()
     return f"{file}:{next(n for n, line in enumerate(lines, 1) if text in line)}"
+
+
+def wrapper(folder, script):
+    """A compiler that runs `script` first whenever it is asked to compile a kernel."""
+    text = (
+        f'#!/bin/sh\ncase "$*" in *"-c kernels/"*) {script};; esac\nexec {need_tool("g++")} "$@"\n'
+    )
+    write(folder, {"cxx": text}).joinpath("cxx").chmod(0o755)
+    return {"CXX": str(folder / "cxx")}

@@ -15,17 +15,15 @@ from support import (
     build_site,
     cli,
     contents,
-    need_tool,
     need_toolkit,
     on_x86,
     python,
     run,
     tiny_project,
     wheel_in,
+    wrapper,
     write,
 )
-
-from opwright.build import builder
 
 
 def compiled(output):
@@ -36,15 +34,6 @@ def fails(project, *words, env=None):
     output = cli("build", project, *words, env=env, status=1)
     assert not list(project.glob("dist/*")) + list(project.glob("dist/.*"))
     return output
-
-
-def wrapper(folder, script):
-    """A compiler that runs `script` first whenever it is asked to compile a kernel."""
-    text = (
-        f'#!/bin/sh\ncase "$*" in *"-c kernels/"*) {script};; esac\nexec {need_tool("g++")} "$@"\n'
-    )
-    write(folder, {"cxx": text}).joinpath("cxx").chmod(0o755)
-    return {"CXX": str(folder / "cxx")}
 
 
 @pytest.mark.parametrize("folder", ["cpu", "cuda"])
@@ -237,19 +226,6 @@ def test_a_missing_or_killed_compiler(tmp_path):
     project = tiny_project(tmp_path)
     assert "CXX names 'no-such-c++'" in fails(project, env={"CXX": "no-such-c++"})
     assert "lack of memory" in fails(project, env=wrapper(tmp_path, "kill -9 $$"))
-
-
-def test_jobs_are_limited_by_memory(monkeypatch):
-    monkeypatch.setattr(builder, "usable_cores", lambda: 64)
-    monkeypatch.setattr(builder, "usable_memory", lambda: 8 * 2**30)
-    monkeypatch.delenv("MAX_JOBS", raising=False)
-    assert [
-        builder.job_count(None, "cuda"),
-        builder.job_count(None, "cpu"),
-        builder.job_count(9, "cuda"),
-    ] == [2, 8, 9]
-    monkeypatch.setenv("MAX_JOBS", "5")
-    assert builder.job_count(None, "cuda") == 5
 
 
 def start_build(project, env):

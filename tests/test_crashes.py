@@ -108,7 +108,9 @@ def test_symbols_are_in_an_archive_and_found_by_build_id(faults_site, tmp_path):
     assert f".build-id/{wanted[1]}/{wanted[2]}.debug" in zipfile.ZipFile(archive).namelist()
     cut = write(tmp_path, {"cut.symbols.zip": archive.read_bytes()[:100]})
     assert "not a whole archive" in crash(faults_site, "null", **elsewhere, OPWRIGHT_SYMBOLS=cut)
-    assert f"  {line} in" in crash(faults_site, "null", **elsewhere, OPWRIGHT_SYMBOLS=archive)
+    assert f"  {line} in" in crash(
+        faults_site, "null", **elsewhere, OPWRIGHT_SYMBOLS=f"{cut}:{archive}"
+    )
     assert f"  {line} in" in crash(faults_site, "null", **elsewhere, PATH="")  # no binutils
 
 

@@ -204,7 +204,7 @@ def test_launch_settings_keep_what_is_there_and_work(faults_site, tmp_path):
 
 @pytest.fixture(scope="module")
 def sanitized(tmp_path_factory):
-    project = copy_project(TESTS / "projects/faults", tmp_path_factory.mktemp("sanitized"))
+    project = copy_project(TESTS / "projects/faults", tmp_path_factory.mktemp("sanitized") / "a b")
     return build_site(project, "--targets", BASELINE, "--debug", "--sanitize", "ASan,undefined")
 
 
@@ -216,6 +216,7 @@ def test_a_debug_build_has_variables(sanitized, debugger):
     )
     assert re.search(r"\$\d = float32\[3\] \{4, 9, 16\}", output), output
     assert re.search(r"\$\d = 3\n", output)
+    assert "later.allocate({1})" in output
 
 
 def test_sanitizers_are_preloaded_and_name_the_line(sanitized, tmp_path):
@@ -226,6 +227,7 @@ def test_sanitizers_are_preloaded_and_name_the_line(sanitized, tmp_path):
     for how, words, text in (
         ("overflow", "signed integer overflow", "most + 1"),
         ("after", "heap-buffer-overflow", "out[n] = 0"),
+        ("after scratch", "AddressSanitizer", "ctx.scratch<float>(4)"),
     ):
         env = {"OPWRIGHT_RECORD": tmp_path / how}
         output = python(code.format(how), sanitized, prefix=prefix, env=env, status=-6)
@@ -233,6 +235,7 @@ def test_sanitizers_are_preloaded_and_name_the_line(sanitized, tmp_path):
             assert part in output
     env, (saved,) = {"PYTHONPATH": sanitized}, (tmp_path / "overflow").iterdir()
     assert "signed integer overflow" in cli("replay", saved, env=env, status=-6)
+    assert "heap-buffer-overflow" in cli("replay", tmp_path / "after", env=env, status=-6)
     cli("replay", *(tmp_path / "after").iterdir(), "--executable", tmp_path / "again", env=env)
     assert "heap-buffer-overflow" in run(tmp_path / "again", status=1)
 

@@ -23,7 +23,13 @@ def record(site, folder, code, **env):
 
 def replay(site, *words, **options):
     return run(
-        sys.executable, "-m", "opwright", "replay", *words, env={"PYTHONPATH": site}, **options
+        sys.executable,
+        "-m",
+        "opwright",
+        "replay",
+        *words,
+        env={"PYTHONPATH": site, "OPWRIGHT_CHECK": 0},
+        **options,
     )
 
 
@@ -53,7 +59,9 @@ def test_a_replay_imports_no_framework_and_no_package(faults_site, saved):
         main(["replay", "{saved}"])
         print({{"numpy", "torch", "faults"}} & set(sys.modules))
     """
-    assert python(code, faults_site).endswith("  out = float64[2] {2, nan}\nset()\n")
+    assert python(code, faults_site, env={"OPWRIGHT_CHECK": 0}).endswith(
+        "  out = float64[2] {2, nan}\nset()\n"
+    )
 
 
 def changed(saved, folder, **notes):
@@ -129,3 +137,9 @@ def test_a_truncated_or_foreign_file_is_refused(saved, tmp_path):
         assert "it is truncated" in cli("replay", tmp_path / "cut", status=1)
     np.save(tmp_path / "x.npy", np.ones(3))
     assert "is not a recorded call" in cli("replay", tmp_path / "x.npy", status=1)
+
+
+def test_a_replay_repeats_the_check_that_failed(faults_site, saved):
+    env = {"PYTHONPATH": faults_site}
+    assert "it made a NaN" in cli("replay", saved.parent, env=env, status=1)
+    assert "would replace" in cli("replay", saved, "--executable", saved, env=env, status=2)

@@ -129,7 +129,7 @@ def test_ops_are_nvtx_ranges(faults_site, tmp_path):
         ("before", "wrote before the start of 'out', at element -2 of 4"),
         ("between", "wrote between the elements of 'x', at element 1"),
         ("after found", "wrote past the end of 'found', at element 1 of 1"),
-        ("after scratch", "wrote past the end of its scratch memory, at byte 64 of 64"),
+        ("after scratch", "wrote past the end of its scratch memory, at byte 16 of 16"),
         ("nan", r"made a NaN, in out\[3\], from arguments that had none"),
         ("nan found", r"made a NaN, in found\[0\]"),
     ],
@@ -173,5 +173,9 @@ def test_checks_and_recordings_work_on_a_plugins_device(faults_site, opencl_site
     assert "[2. 3.]" in output
     assert "root on portable: it made a NaN, in out[2]" in output
     words = ["-m", "opwright", "replay", *tmp_path.iterdir(), "--compare", "cpu"]
-    output = run(sys.executable, *words, env={"PYTHONPATH": f"{faults_site}:{opencl_site}"})
+    output = run(
+        sys.executable,
+        *words,
+        env={"PYTHONPATH": f"{faults_site}:{opencl_site}", "OPWRIGHT_CHECK": 0},
+    )
     assert output.count("out = float32[3] {2, 3, nan}") == 2

@@ -11,6 +11,7 @@ from opwright.build.debugging import parse_debugging
 from opwright.build.report import Reporter
 from opwright.dist import sdist, wheel
 from opwright.dist.metadata import read_metadata
+from opwright.dist.tree import write_tree
 from opwright.errors import BuildError, Error, choices
 from opwright.project.project import Project, read_project
 
@@ -62,7 +63,7 @@ def prepare_metadata_for_build_wheel(
 ) -> str:
     with _project() as project:
         metadata = read_metadata(project)
-        wheel.write_tree(Path(metadata_directory, metadata.folder), metadata.files)
+        write_tree(Path(metadata_directory, metadata.folder), metadata.files)
         return metadata.folder
 
 

@@ -6,6 +6,7 @@ import codecs
 import contextlib
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -99,3 +100,13 @@ def parse_size(written: str) -> int | None:
     """The bytes in a size such as 100MB or 2GiB."""
     found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?)\s*([kmg]i?)?b?", written.strip().lower())
     return int(float(found[1]) * _SIZE_UNITS[found[2] or ""]) if found else None
+
+
+def remove_abandoned(folder: Path) -> None:
+    """What `replacing` left there when its process was killed."""
+    for path in folder.glob(".partial-*-*"):
+        with contextlib.suppress(OSError):
+            # A process in another container has no entry here either, but is still writing.
+            is_idle = path.stat().st_mtime < time.time() - 60
+            if is_idle and not Path("/proc", path.name.split("-")[1]).exists():
+                path.unlink()

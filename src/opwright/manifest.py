@@ -7,7 +7,10 @@ without a new format number.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -48,6 +51,7 @@ class Kernel:
     function: str | None = None
     definition: str | None = None  # the function's file:line
     gradients: list[str] | None = None  # in an extension, where each order is registered
+    gradient_functions: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,7 @@ class Library:
     build_id: str | None = None
     debug: bool | None = None  # it holds its own debug information
     preload: list[str] | None = None  # with a sanitizer, what must be loaded before Python
+    sources: dict[str, int] | None = None  # the bytes of code and data from each
 
     @property
     def toolkit_version(self) -> Version | None:
@@ -105,13 +110,15 @@ class Manifest:
     built_with: str
     ops: dict[str, Declared]
     libraries: list[Library]
+    sources: str | None = None  # a digest of what it was built from
+    max_wheel_size: int | None = None
 
     @property
     def is_extension(self) -> bool:
         return any(library.framework for library in self.libraries)
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1) + "\n"
+        return json.dumps({"format": FORMAT, **vars(self)}, default=vars) + "\n"
 
     def op(self, name: str, shown: str) -> Op:
         """The declaration of one op. Errors call the manifest `shown`."""
@@ -127,6 +134,24 @@ class Manifest:
                 f"read: {problems.lines()[0]} Upgrade opwright, or reinstall the package."
             )
         return op
+
+
+def in_order(libraries: Iterable[Library]) -> list[Library]:
+    """The same order however the targets were listed, or shared out between machines."""
+
+    def key(library: Library) -> tuple[object, ...]:
+        targets = [] if library.device else list(map(parse_target, library.targets))
+        kind = targets[0].device if targets else ""
+        levels = [(target.ptx, target.level, target.suffix) for target in targets]
+        place = ("cpu", "cuda", "hip", "", "portable").index(kind)
+        return place, levels, library.targets, library.toolkit_version or (0, 0)
+
+    return sorted(libraries, key=key)
+
+
+def extension_ops(libraries: Iterable[Library]) -> dict[str, Declared]:
+    places = {k.op: k.source.rpartition(":") for one in in_order(libraries) for k in one.kernels}
+    return {name: Declared(at[0], int(at[2]), {}) for name, at in sorted(places.items())}
 
 
 def damaged(shown: str, reason: object) -> UnavailableError:
@@ -164,20 +189,38 @@ def _library(written: dict[str, Any]) -> Library:
     for name in {*library.targets, *(kernel.target for kernel in library.kernels)}:
         declare_target(name, library.device) if library.device else parse_target(name)
     parse_version(library.toolkit or "0")
+    for file in (library.path, linkage.absent if linkage else None):
+        if file is not None and (file in ("", ".", "..") or re.search(r"[/\0]", file)):
+            raise ValueError(f"{file!r:.80} is not the name of a file beside it")
+    if not library.targets or len({parse_target(name).device for name in library.targets}) > 1:
+        raise ValueError(f"{library.path} has no target, or targets of several devices")
+    for place in (place for k in kernels for place in (k.source, *(k.gradients or ()))):
+        if not re.search(r":[0-9]{1,9}\Z", place):
+            raise ValueError(f"{place!r:.80} is not a file and a line")
     return library
 
 
 _JSON_TYPES = {"str": str, "int": int, "bool": bool, "list": list, "dict": dict, "Linkage": dict}
 
 
+@functools.cache
+def _fields(kind: type) -> list[tuple[str, bool, type, type]]:
+    """For each: its name, whether it may be null, its JSON type, and that of its items."""
+    fields = []
+    for field in dataclasses.fields(kind):
+        outer, *inner = (word for word in re.findall(r"\w+", str(field.type)) if word != "None")
+        item = _JSON_TYPES.get(inner[-1], object) if inner else object
+        fields.append((field.name, str(field.type).endswith("| None"), _JSON_TYPES[outer], item))
+    return fields
+
+
 def _record(kind: type[_Record], written: dict[str, Any], **parsed: Any) -> _Record:
     values: dict[str, Any] = {}
-    for field in dataclasses.fields(kind):
-        annotation = str(field.type)
-        optional = annotation.endswith("| None")
-        value = written.get(field.name) if optional else written[field.name]
-        wanted = _JSON_TYPES[annotation.partition("[")[0].split()[0]]
-        if not isinstance(value, wanted) and not (optional and value is None):
-            raise ValueError(f"'{field.name}' must be {annotation}, got {value!r:.40}")
-        values[field.name] = value
+    for name, optional, wanted, item in _fields(kind):  # type: ignore[arg-type]
+        value = values[name] = written.get(name) if optional else written[name]
+        items: Any = value.values() if isinstance(value, dict) else value if wanted is list else ()
+        if not (optional and value is None) and not (
+            isinstance(value, wanted) and all(isinstance(one, item) for one in items)
+        ):
+            raise ValueError(f"'{name}' must be {kind.__annotations__[name]}, got {value!r:.40}")
     return kind(**values | parsed)

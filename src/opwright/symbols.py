@@ -57,7 +57,7 @@ def _places() -> Iterator[Path]:
         path = Path(entry).expanduser().absolute()
         if not path.exists():
             raise UnavailableError(f"OPWRIGHT_SYMBOLS names {path}, which does not exist.")
-        yield from (path, *sorted(path.glob(f"*{ARCHIVE_SUFFIX}")))
+        yield from (path, *sorted(path.rglob(f"*{ARCHIVE_SUFFIX}")))
 
 
 def find(build_id: str, scratch: Path) -> Path | None:
@@ -65,11 +65,17 @@ def find(build_id: str, scratch: Path) -> Path | None:
     name = member(build_id)
     if (store() / name).is_file():
         return store() / name
+    damage = None
     for place in _places():
         if (place / name).is_file():
             return place / name
-        if place.is_file() and (unpacked := _unpack(place, name, scratch)):
-            return unpacked
+        try:
+            if place.is_file() and (unpacked := _unpack(place, name, scratch)):
+                return unpacked
+        except UnavailableError as error:
+            damage = error
+    if damage:
+        raise damage
     return None
 
 

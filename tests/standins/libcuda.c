@@ -47,3 +47,5 @@ int cuCtxSetCurrent(intptr_t context) {
   return note("set_device", context - 1), current = context, 0;
 }
 int cuCtxSynchronize(void) { return note("synchronize", 0), 0; }
+int cuCtxPushCurrent_v2(intptr_t context) { return cuCtxSetCurrent(context); }
+int cuCtxPopCurrent_v2(intptr_t* context) { return *context = current, cuCtxSetCurrent(0); }

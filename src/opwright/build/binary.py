@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import struct
 import zlib
@@ -51,7 +52,8 @@ class Binary:
     def symbols(self) -> Path | None:
         """The debug information that was split from it."""
         path = self.path.with_name(f"{self.path.name}.debug")
-        return path if path.is_file() and not self.has_lines else None
+        is_ours = not self.has_lines and not self.path.name.startswith("lib-cuda-runtime")
+        return path if is_ours and path.is_file() else None
 
 
 def read_binary(path: Path) -> Binary:
@@ -65,9 +67,7 @@ def read_binary(path: Path) -> Binary:
             needed = [
                 tag.needed for tag in elf.get_section_by_name(".dynamic").iter_tags("DT_NEEDED")
             ]
-            images = sorted(
-                {*_images(elf, file), *_hip_images(elf)}, key=lambda t: (t.ptx, t.level, t.suffix)
-            )
+            images = sorted(_images(elf, file), key=lambda t: (t.ptx, t.level, t.suffix))
             return Binary(
                 path,
                 size,
@@ -83,6 +83,21 @@ def read_binary(path: Path) -> Binary:
         raise BuildError(
             f"{path} is missing or damaged: {error}. Delete its folder, and build again."
         ) from None
+
+
+def read_images(path: Path) -> dict[Target, int]:
+    """The bytes of GPU code for each target."""
+    with path.open("rb") as file:
+        return _images(ELFFile(file), file)
+
+
+def static_bytes(path: Path) -> int:
+    """The memory that an object takes when it is loaded, without its GPU code."""
+    with path.open("rb") as file:
+        sections: Any = ELFFile(file).iter_sections()
+        return sum(
+            one["sh_size"] for one in sections if one["sh_flags"] & 2 and "_fatbin" not in one.name
+        )
 
 
 def build_id_of(elf: Any) -> str | None:
@@ -111,10 +126,17 @@ def _records(elf: Any) -> Iterator[Record]:
         )
 
 
-def _images(elf: Any, file: BinaryIO) -> Iterator[Target]:
-    section = elf.get_section_by_name(".nv_fatbin")
-    position = section["sh_offset"] if section else 0
-    end = position + (section["sh_size"] if section else 0)
+def _images(elf: Any, file: BinaryIO) -> dict[Target, int]:
+    cuda, hip = (elf.get_section_by_name(f".{name}_fatbin") for name in ("nv", "hip"))
+    sizes = images_in_fatbin(file, cuda["sh_offset"], cuda["sh_size"]) if cuda else {}
+    levels = re.findall(rb"amdhsa--gfx([0-9a-f]+)", hip.data() if hip else b"")
+    return sizes | {Target("hip", int(level, 16)): hip["sh_size"] for level in levels}
+
+
+def images_in_fatbin(file: BinaryIO, position: int, length: int) -> dict[Target, int]:
+    """Raises ValueError if it is damaged."""
+    sizes: dict[Target, int] = {}
+    end = min(position + length, file.seek(0, os.SEEK_END))
     while position + _FATBIN.size <= end:
         file.seek(position)
         magic, header, size = _FATBIN.unpack(file.read(_FATBIN.size))
@@ -122,25 +144,21 @@ def _images(elf: Any, file: BinaryIO) -> Iterator[Target]:
             position += 8  # padding between two objects' parts
             continue
         entry, position = position + header, position + header + size
+        if header < _FATBIN.size or position > end:
+            raise ValueError("a CUDA fatbin does not fit its section")
         while entry < position:
             file.seek(entry)
-            kind, header, size, arch, flags = _ENTRY.unpack(file.read(_ENTRY.size))
-            if header < _ENTRY.size:
-                raise ValueError("a CUDA image has no header")
+            kind, header, size, arch, flags = _ENTRY.unpack(
+                file.read(_ENTRY.size).ljust(_ENTRY.size)
+            )
+            if header < _ENTRY.size or entry + header + size > position:
+                raise ValueError("a CUDA image does not fit its fatbin")
             if kind in (1, 2):
-                yield Target(
-                    "cuda",
-                    arch,
-                    "a" if flags >> 20 & 1 else "f" if flags >> 21 & 1 else "",
-                    kind == 1,
-                )
+                suffix = "a" if flags >> 20 & 1 else "f" if flags >> 21 & 1 else ""
+                target = Target("cuda", arch, suffix, kind == 1)
+                sizes[target] = sizes.get(target, 0) + header + size
             entry += header + size
-
-
-def _hip_images(elf: Any) -> Iterator[Target]:
-    section = elf.get_section_by_name(".hip_fatbin")
-    for level in re.findall(rb"amdhsa--gfx([0-9a-f]+)", section.data() if section else b""):
-        yield Target("hip", int(level, 16))
+    return sizes
 
 
 def _versions(elf: Any) -> dict[str, list[str]]:

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opwright import plugins
+from opwright import cache, plugins
 from opwright.build import coverage
 from opwright.build.binary import Binary
+from opwright.build.clangd import write_commands
 from opwright.build.debugging import Debugging
 from opwright.build.declared import DeclaredPart
 from opwright.build.device import DevicePart
 from opwright.build.diagnose import diagnose
 from opwright.build.extensions.module import ExtensionPart
+from opwright.build.launchers import find_launchers
 from opwright.build.libraries import Part
-from opwright.build.ninja import run_steps
 from opwright.build.report import Reporter, show_size, table
+from opwright.build.schedule import Schedule
 from opwright.build.selection import Needs, Selection, select_targets
 from opwright.build.symbols import keep_here
 from opwright.build.workspace import Workspace, workspace
@@ -28,10 +29,7 @@ from opwright.codegen.device import LIBRARY as DEVICE_LIBRARY
 from opwright.errors import BuildError, fail_on
 from opwright.manifest import Manifest
 from opwright.project.project import Project
-from opwright.targets.limits import usable_cores, usable_memory
 from opwright.targets.names import Group, group_name
-
-_MEMORY_PER_JOB = {"cpu": 2**30, "cuda": 4 * 2**30}
 
 
 @dataclass(frozen=True)
@@ -42,6 +40,7 @@ class Options:
     platform: str | None = None
     only_here: bool = False  # leave out the targets that this machine cannot run
     machine: str | None = None  # the processor to build for, if it is not this one
+    timings: bool = False
     debugging: Debugging = field(default_factory=Debugging)
 
 
@@ -53,8 +52,13 @@ class Built:
     manifests: list[Manifest]
     binaries: list[Binary]
     machine: str
-    folder: Path
+    space: Workspace
+    run_new_steps: Callable[[], None]
     left_out: dict[str, str] = field(default_factory=dict)  # under `only_here`, with the reasons
+
+    @property
+    def folder(self) -> Path:
+        return self.space.root / self.space.folder
 
     def summary(self) -> str:
         rows = [("Target", "Ops", "Size", "Library")]
@@ -69,19 +73,12 @@ class Built:
         return table(rows)
 
 
-def job_count(asked: int | None, device: str) -> int:
-    if asked is None and (written := os.environ.get("MAX_JOBS", "").strip()):
-        if not written.isdecimal() or int(written) < 1:
-            raise BuildError(f"MAX_JOBS must be a positive number, got '{written}'")
-        return int(written)
-    return asked or max(1, min(usable_cores(), usable_memory() // _MEMORY_PER_JOB[device]))
-
-
 @contextlib.contextmanager
 def build(project: Project, options: Options, reporter: Reporter) -> Iterator[Built]:
     if sys.platform != "linux":
         raise BuildError(f"opwright builds on Linux only, and this is {sys.platform}.")
     coverage.check_sources(project)
+    cache.limit()  # a mistake in it should not wait for the compilers
     with workspace(project.root, reporter, options.machine) as space:
         space.debugging = options.debugging
         parts = parts_of(project, space, reporter)
@@ -92,13 +89,22 @@ def build(project: Project, options: Options, reporter: Reporter) -> Iterator[Bu
         groups = selection.groups
         for part in parts:
             part.plan(groups)
-        heaviest = "cuda" if any(group[0].device == "cuda" for group in groups) else "cpu"
-        failures = run_steps(
-            project.root, space.folder, space.steps, job_count(options.jobs, heaviest), reporter
-        )
+        write_commands(space)
+        launchers = find_launchers(reporter)
+        if launchers.names:
+            reporter.say(f"Compiling through {' and '.join(launchers.names)}")
+        schedule = Schedule(space, options.jobs, launchers, reporter)
         registrations = [one for source in project.sources for one in source.registrations]
-        distinct = {failure.output: failure for failure in reversed(failures)}
-        fail_on(diagnose(failure, registrations) for failure in distinct.values())
+
+        def run() -> None:
+            distinct = {failure.output: failure for failure in reversed(schedule.run())}
+            fail_on(diagnose(failure, registrations, space) for failure in distinct.values())
+
+        run()
+        while sum(part.split_oversized() for part in parts):
+            run()
+        if options.timings:
+            reporter.say(schedule.timings())
         modules = list(filter(None, (part.finish() for part in parts)))
         manifests = [module.manifest for module in modules]
         fail_on(_registered_twice(manifests, reporter))
@@ -113,9 +119,12 @@ def build(project: Project, options: Options, reporter: Reporter) -> Iterator[Bu
             manifests,
             binaries,
             space.compiler.machine,
-            project.root / space.folder,
+            space,
+            run,
             selection.left_out,
         )
+        if schedule.has_worked:
+            cache.prune()
 
 
 def parts_of(project: Project, space: Workspace, reporter: Reporter) -> list[Part]:

@@ -139,8 +139,9 @@ def cuda_command(
         *([] if any(re.fullmatch(r"-O\d", flag) for flag in flags.nvcc_flags) else ["-O3"]),
         *(["-G"] if space.debugging.debug else []),
         *("-Xcompiler=-g1", "-DNDEBUG", "--expt-relaxed-constexpr", "--extended-lambda"),
-        # A CUDA 12 build may meet a driver that is too old to unpack this.
-        *(["--compress-mode=size"] if toolkit.version >= (13, 0) else []),
+        # A CUDA 12 build may meet a driver that is too old to unpack the tighter form.
+        "--compress-mode=size" if toolkit.version >= (13, 0) else "-Xfatbin=-compress-all",
+        "--objdir-as-tempdir",  # its temporary files' names would otherwise vary
         *_includes(flags),
         *_nvcc_defines(space, flags.defines),
         *(flag for flag in flags.nvcc_flags if flag not in standards),
@@ -173,8 +174,10 @@ def compile_source(
     *,
     isolated: bool = True,
     precompiled: str | None = None,
+    shown: str | None = None,
 ) -> str:
     """Plan to compile a source for the targets of one library. Returns the object's path."""
+    shown = shown or path
     if language in ("cuda", "hip") and (reason := unbuildable_name(path, language)):
         raise BuildError(reason)
     if targets[0].plugged and language == targets[0].device:
@@ -184,14 +187,16 @@ def compile_source(
             *(f"-I{folder}" for folder in flags.include_dirs),
             *(f"-D{define}" for define in flags.defines),
         ]
-        return space.compile(path, command, name, toolchain.version(name), stamp=name)
+        return space.compile(path, command, name, toolchain.version(name), stamp=name, shown=shown)
     if language == "hip":
         return space.compile(
-            path, hip_command(space, flags, targets[0]), targets[0].name, space.hip
+            path, hip_command(space, flags, targets[0]), targets[0].name, space.hip, shown=shown
         )
     if language == "cuda":
         command = cuda_command(space, flags, targets, isolated)
-        return space.compile(path, command, group_name(targets), space.toolkit)
+        if space.toolkit.version >= (12, 9):  # it seeds the names of anonymous namespaces
+            command.append(f"--frandom-seed={digest(shown)}")
+        return space.compile(path, command, group_name(targets), space.toolkit, shown=shown)
     command = host_command(space, flags, targets[0], language, isolated)
     if precompiled:
         command += ["-include", precompiled.removesuffix(".gch")]
@@ -201,6 +206,7 @@ def compile_source(
         host_variant(targets[0]),
         space.compiler,
         after=[precompiled] if precompiled else [],
+        shown=shown,
     )
 
 
@@ -220,6 +226,7 @@ def link_command(space: Workspace, flags: Flags) -> list[str]:
         *words_of("LDFLAGS"),
         "-fno-lto",
         "-Wl,--as-needed,--build-id=sha1",
+        *space.neutral_specs,
         *space.debugging.link_flags(space.compiler),
     ]
 
@@ -228,9 +235,9 @@ def link_libraries(space: Workspace, flags: Flags, device: str, plugged: bool = 
     """A CPU library never links CUDA's or ROCm's, so that it loads where they are absent."""
     folders, names = list(flags.library_dirs), list(flags.libraries)
     if device == "cuda":
-        own = space.toolkit.library_dirs  # first, so that the static runtime matches nvcc
+        own = space.toolkit.library_dirs
         folders = [*own, *folders, *(f"{folder}/stubs" for folder in (*own, *folders))]
-        names = [name for name in names if name != "cudart"] + ["cudart_static", "dl", "rt"]
+        names = [name for name in names if name not in ("cudart", "cudart_static")] + ["dl", "rt"]
     else:
         names = [name for name in names if not _CUDA_LIBRARY.match(name)]
     if plugged:

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from opwright.build import commands, coverage
 from opwright.build.binary import read_binary
+from opwright.build.cuda_runtime import plan_runtime
 from opwright.build.libraries import Module, describe_library, library_name, make_manifest
 from opwright.build.report import Reporter
+from opwright.build.sizes import within_limit
 from opwright.build.support import ENTRY, Support, needed_by
 from opwright.build.workspace import Workspace, slug
 from opwright.codegen.module import module_text, stub_text
@@ -32,7 +34,7 @@ class DeclaredPart:
         self.devices = {source.device for source in project.sources}
         self.minimums = {minimum for source in project.sources for minimum in source.minimums}
         self.paths: dict[Group, Path] = {}
-        self.shims: list[Path] = []
+        self.companions: dict[Path, None] = {}  # libraries that hold no kernel
         self.support = Support(space)
         self.headers = self.support.headers
 
@@ -43,11 +45,20 @@ class DeclaredPart:
 
     def plan(self, groups: list[Group]) -> None:
         self.support.copy_headers()
+        self._plan_libraries(groups)
+        if self.project.settings.paddle_shim:
+            self.companions[self._paddle_shim()] = None
+
+    def _plan_libraries(self, groups: list[Group]) -> None:
         flags = {source: self._flags(source) for source in self.project.sources}
         own = filter(None, (tuple(filter(self.has_code_for, group)) for group in groups))
         self.paths = {group: self._library(group, flags) for group in dict.fromkeys(own)}
-        if self.project.settings.paddle_shim:
-            self.shims.append(self._paddle_shim())
+
+    def split_oversized(self) -> bool:
+        groups = within_limit(self.paths, self.project.settings.max_library_size, self.reporter)
+        if groups:
+            self._plan_libraries(groups)
+        return bool(groups)
 
     def finish(self) -> Module:
         project = self.project
@@ -70,11 +81,11 @@ class DeclaredPart:
         ops = [op for op in project.ops.values() if op.name not in project.extended]
         declared = {op.name: Declared(op.at.file, op.at.line, json.loads(op.written)) for op in ops}
         served = {kernel.op for library in libraries for kernel in library.kernels}
-        for name, base in project.extended.items():
+        for name, base in sorted(project.extended.items()):
             if name in served:
                 declared[name] = dataclasses.replace(base.ops[name], extends=base.module)
         manifest = make_manifest(project, project.module, declared, libraries)
-        shipped = [*binaries.values(), *map(read_binary, self.shims)]
+        shipped = [*binaries.values(), *map(read_binary, self.companions)]
         return Module(manifest, module_text(project.module, ops), stub_text(ops), shipped)
 
     def _paddle_shim(self) -> Path:
@@ -130,14 +141,18 @@ class DeclaredPart:
             "-Xlinker",
             f"--version-script={exports}",
         ]
+        libraries = commands.link_libraries(space, flags, device, bool(group[0].plugged))
+        reads = [exports, *commands.linked_files(space, flags)]
         if device == "cuda":
-            command.append("-Wl,--wrap=__cudaPushCallConfiguration")
+            runtime = plan_runtime(space)
+            libraries, reads = [*libraries, *runtime.flags], [*reads, runtime.path]
+            self.companions[space.root / runtime.path] = None
         return space.link(
             library_name(group),
             f"link {group_name(group)} ({device})",
             command,
-            commands.link_libraries(space, flags, device, bool(group[0].plugged)),
+            libraries,
             list(folders.values()),
             [self.support.object(name, device) for name in sorted(support)],
-            [exports, *commands.linked_files(space, flags)],
+            reads,
         )

@@ -5,7 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from opwright.build.binary import static_bytes
 from opwright.build.ninja import Failure
+from opwright.build.sizes import largest
+from opwright.build.workspace import Workspace
 from opwright.project.scan import Registration
 
 # As the demangler spells them.
@@ -60,23 +63,28 @@ _HOST_ONLY = re.compile(r"portable/plan\.h.*error.*(calling a|reference to) __ho
 _MOST_LINES = 150
 
 
-def diagnose(failure: Failure, registrations: Sequence[Registration]) -> str:
+def diagnose(failure: Failure, registrations: Sequence[Registration], space: Workspace) -> str:
     output, what = failure.output, failure.step.description
     if failure.killed:
         return (
-            f"{what}: the compiler was killed, most likely for lack of memory: "
-            "nvcc can need 5 GB a file. "
-            "Run fewer at once, with -j 1 or MAX_JOBS=1."
+            f"{what}: the compiler was killed even when it ran alone, most likely for lack of "
+            "memory. nvcc can need 5 GB a file. "
+            "Split the file or its group of targets, or add memory."
         )
     if re.search(
         r"relocation truncated to fit|relocation overflow|PC-relative offset overflow", output
     ):
+        sizes = {
+            space.sources[path]: static_bytes(space.root / path)
+            for path in failure.step.inputs
+            if path in space.sources
+        }
         return (
-            f"{what} failed: the library's code and static data pass 2 GiB, which is "
-            "as far as 32-bit "
-            "addresses reach. Give each target its own library in place of a "
-            "group, or allocate large "
-            f"arrays at run time. The linker said:\n{output.splitlines()[-1]}"
+            f"{what} failed: the library's host code and static data pass 2 GiB, which "
+            "is as far as "
+            "32-bit addresses reach. Allocate large arrays at run time. "
+            "Its largest objects, without "
+            f"their GPU code:{largest(sizes)}\nThe linker said:\n{output.splitlines()[-1]}"
         )
     if misuse := _misuse(output):
         return f"{what} failed:\n{misuse}"

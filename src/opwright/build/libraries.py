@@ -11,9 +11,11 @@ import opwright
 from opwright import manifest
 from opwright.build.binary import Binary
 from opwright.build.report import show_size
+from opwright.build.sizes import bytes_by_source, largest
 from opwright.build.workspace import Workspace
 from opwright.errors import BuildError
 from opwright.manifest import Declared, Kernel, Library, Linkage, Manifest
+from opwright.project.inputs import source_digest
 from opwright.project.project import Project
 from opwright.targets.names import Group, Target, group_name
 from opwright.targets.rules import show_version
@@ -52,6 +54,9 @@ class Part(Protocol):
     def plan(self, groups: list[Group]) -> None:
         """Add the steps for those of `groups` that it has code for."""
 
+    def split_oversized(self) -> bool:
+        """After the steps have run, plan smaller groups for those that are too large, if any."""
+
     def finish(self) -> Module | None:
         """Read the libraries, after the steps have run."""
 
@@ -75,12 +80,18 @@ def describe_library(
             f"{binary.path} should hold code for {', '.join(missing)}, and holds {found}. "
             "Check nvcc-flags and NVCC_APPEND_FLAGS."
         )
-    limit = project.settings.max_library_size
+    limit, sizes = project.settings.max_library_size, bytes_by_source(binary.path, space)
     if limit is not None and binary.bytes > limit:
-        advice = "Give each of its targets a library" if len(group) > 1 else "Build less for it"
+        advice = "Build less for it"
+        if len(group) > 1:
+            advice = (
+                "A process loads one library of an extension, so the group is kept whole. If no "
+                "machine mixes these GPUs, set split-groups = true in its table"
+            )
         raise BuildError(
             f"{binary.path.name} is {show_size(binary.bytes)}, and max-library-size is "
-            f"{show_size(limit)}. {advice}, or raise the limit."
+            f"{show_size(limit)}. {advice}, or raise the limit. "
+            f"Its largest objects:{largest(sizes)}"
         )
     return Library(
         path=binary.path.name,
@@ -95,6 +106,7 @@ def describe_library(
         device=group[0].device if group[0].plugged else None,
         build_id=binary.build_id,
         debug=binary.has_lines,
+        sources=sizes,
         preload=space.debugging.preload(space.compiler),
     )
 
@@ -102,4 +114,13 @@ def describe_library(
 def make_manifest(
     project: Project, module: str, ops: dict[str, Declared], libraries: list[Library]
 ) -> Manifest:
-    return Manifest(module, project.name, project.version, opwright.__version__, ops, libraries)
+    return Manifest(
+        module,
+        project.name,
+        project.version,
+        opwright.__version__,
+        ops,
+        manifest.in_order(libraries),
+        source_digest(project),
+        project.settings.max_wheel_size,
+    )

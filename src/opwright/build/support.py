@@ -59,7 +59,10 @@ class Support:
         key.update(os.fsencode(repr((name, space.compiler, words))))
         own = f"objects/opwright/{Path(name).stem}-{key.hexdigest()[:16]}.o"
         with contextlib.suppress(OSError):
-            return space.write(own, (cache_folder() / own).read_bytes())
+            path = space.write(own, (cache_folder() / own).read_bytes())
+            with contextlib.suppress(OSError):
+                os.utime(cache_folder() / own)  # the cache drops what has gone unused for longest
+            return path
         self._compiled[f"{space.folder}/{own}"] = cache_folder() / own
         return space.compile(
             source, command, variant, space.compiler, output=f"{space.folder}/{own}"

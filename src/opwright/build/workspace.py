@@ -14,8 +14,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from opwright import cache
 from opwright.build import link
-from opwright.build.compiler import Compiler, find_compiler
+from opwright.build.compiler import Compiler, ask, find_compiler
 from opwright.build.debugging import Debugging
 from opwright.build.hip import Hip, find_hip
 from opwright.build.ninja import Step
@@ -25,6 +26,7 @@ from opwright.errors import BuildError
 from opwright.files import cache_folder, replacing, write_if_changed
 
 IN_PROJECT = "build/opwright"
+FAR_FROM = 1 << 30  # in a library with more bytes than this, GPU code goes after all else
 
 
 def digest(text: str) -> str:
@@ -42,7 +44,9 @@ class Workspace:
     def __init__(self, root: Path, folder: str, machine: str | None = None) -> None:
         self.debugging = Debugging()
         self.root, self.folder, self._machine = root, folder, machine
-        self.steps: list[Step] = []
+        self.steps: dict[str, Step] = {}  # by output
+        self.sources: dict[str, str] = {}  # for each object of the project's own, its source
+        self._written: dict[str, str | bytes] = {}
         self._objects: dict[tuple[str, ...], str] = {}
         self._compiled = collections.Counter[tuple[str, str]]()
         self.find_toolkit = functools.cache(find_toolkit)
@@ -71,9 +75,20 @@ class Workspace:
     def binutils(self) -> dict[str, str]:
         return {name: self.compiler.tool(name) for name in ("nm", "ld", "objcopy")}
 
+    @functools.cached_property
+    def neutral_specs(self) -> list[str]:
+        """conda's gcc would put its own folder into every library's run path."""
+        found = ask([*self.compiler.command, "-print-file-name=specs"]).strip()
+        text = Path(found).read_text() if os.path.isabs(found) and os.path.isfile(found) else ""
+        own = re.search(r"^\*link_command:\n(?:.+\n)+", text, re.MULTILINE)
+        changed, count = re.subn(r"-rpath /[^}\s]*", "", own[0] if own else "")
+        return [f"-specs={self.root / self.write('specs', changed + chr(10))}"] if count else []
+
     def write(self, name: str, content: str | bytes) -> str:
         path = f"{self.folder}/{name}"
-        write_if_changed(self.root / path, content)
+        if self._written.get(name) != content:
+            write_if_changed(self.root / path, content)
+            self._written[name] = content
         return path
 
     def link_to(self, name: str, destination: Path) -> str:
@@ -93,11 +108,14 @@ class Workspace:
         after: Sequence[str] = (),
         output: str | None = None,
         stamp: str | None = None,
+        shown: str | None = None,
     ) -> str:
-        """Plan to compile `source`, unless that is planned already. Returns the object's path."""
+        """Plan to compile `source`, unless that is planned already. Returns the object's path.
+
+        `shown` is given for the project's own sources, and is how the project names the file.
+        """
         key = (source, *command)
         if key not in self._objects:
-            shown = source.removeprefix(f"{self.folder}/")
             self._compiled[source, variant] += 1
             if (count := self._compiled[source, variant]) > 1:  # with other flags
                 variant = f"{variant}-{count}"
@@ -107,9 +125,11 @@ class Workspace:
             # An upgrade in place changes neither the command nor, always, the time of any file.
             stamp = self.write(f"tools/{slug(stamp or command[0])}", str(tool))
             line = (*command, "-MD", "-MF", f"{output}.d", "-c", source, "-o", output)
-            self.steps.append(
-                Step(output, (source, stamp, *after), line, f"compile {shown} for {variant}", True)
-            )
+            what = f"compile {source.removeprefix(f'{self.folder}/')} for {variant}"
+            kind = {Compiler: "host", Toolkit: "cuda", Hip: "hip"}.get(type(tool), "")
+            self.steps[output] = Step(output, (source, stamp, *after), line, what, True, kind)
+            if shown:
+                self.sources[output] = shown
         return self._objects[key]
 
     def link(
@@ -130,6 +150,7 @@ class Workspace:
             "libraries": libraries,
             "folders": folders,
             "shared": shared,
+            "far_from": FAR_FROM,
             # Whoever asks for debug information wants it in the library.
             "split": not self.debugging and not any(re.match("-g(?!0)", word) for word in command),
         }
@@ -145,7 +166,9 @@ class Workspace:
         python = os.path.realpath(
             sys.executable
         )  # a build environment's own path changes every time
-        self.steps.append(Step(output, inputs, (python, "-I", "-S", script, written), description))
+        self.steps[output] = Step(
+            output, inputs, (python, "-I", "-S", script, written), description
+        )
         return self.root / output
 
 
@@ -156,8 +179,11 @@ def workspace(root: Path, reporter: Reporter, machine: str | None = None) -> Ite
     cached = str(cache_folder() / "builds" / slug(str(root)))
     for folder in [cached] if os.environ.get("OPWRIGHT_CACHE") else [IN_PROJECT, cached]:
         try:
-            (root / folder).mkdir(parents=True, exist_ok=True)
-            lock = (root / folder / "lock").open("w")
+            try:
+                lock = cache.lock(root / folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                reporter.say(f"Waiting for another build of {root}")
+                lock = cache.lock(root / folder, fcntl.LOCK_EX)
             break
         except OSError as error:
             errors.append(f"{root / folder}: {error.strerror}")
@@ -166,11 +192,6 @@ def workspace(root: Path, reporter: Reporter, machine: str | None = None) -> Ite
             f"There is no folder to build in ({'; '.join(errors)}). Set OPWRIGHT_CACHE to one."
         )
     with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            reporter.say(f"Waiting for another build of {root}")
-            fcntl.flock(lock, fcntl.LOCK_EX)
         space = Workspace(root, folder, machine)
         space.write(".gitignore", "*\n")
         yield space

@@ -7,12 +7,15 @@ import argparse
 from opwright.build.builder import Options
 from opwright.build.debugging import parse_debugging
 from opwright.build.report import Reporter
+from opwright.cli import UsageError
 from opwright.dist.wheel import build_into, build_wheel
 from opwright.errors import BuildError
 from opwright.project.project import read_project
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.into and (arguments.split or arguments.export or arguments.symbols):
+        raise UsageError("--split, --export and --symbols go with a wheel. Drop --into.")
     project = read_project(arguments.folder)
     targets = ",".join(arguments.targets) if arguments.targets else None
     options = Options(
@@ -21,6 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.jobs,
         arguments.platform,
         machine=arguments.machine,
+        timings=arguments.timings,
         debugging=parse_debugging(arguments.debug, arguments.sanitize),
     )
     reporter = Reporter(verbose=arguments.verbose)
@@ -30,5 +34,13 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.into:
         build_into(project, output, options, reporter)
     else:
-        build_wheel(project, output, options, reporter, symbols=arguments.symbols)
+        build_wheel(
+            project,
+            output,
+            options,
+            reporter,
+            symbols=arguments.symbols,
+            apart=arguments.split,
+            export=bool(arguments.export),
+        )
     return 0

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from opwright import plugins
 from opwright.build.report import show_size, table
 from opwright.cli import UsageError
+from opwright.cli.inspect_space import by_gpu, by_source, ops_by_gpu
 from opwright.cli.locate import find_manifests
 from opwright.errors import UnavailableError
 from opwright.frameworks import plugged
@@ -48,6 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
             machines = [[device] for device in (hardware, *seen)]
         blocks += [
             _contents(manifest),
+            *filter(None, (by_source(manifest), by_gpu(manifest))),
             *(_selection(manifest, devices, is_here) for devices in machines),
         ]
     if probe and probe.problem:
@@ -167,7 +169,7 @@ def _contents(manifest: Manifest) -> str:
                 show_size(library.bytes),
                 library.toolkit or "-",
                 images,
-                library.path,
+                library.path + f", in {library.part}" * bool(library.part),
             )
         )
     return (
@@ -209,10 +211,13 @@ def _as_json(manifests: list[Manifest], hardware: Hardware, is_here: bool) -> di
                 "images": library.images,
                 "ops": _ops(library),
                 "framework": _linkage(library),
+                "part": library.part,
+                "sources": library.sources,
             }
             for manifest in manifests
             for library in manifest.libraries
         ],
+        "gpus": {name: row for one in manifests for name, row in ops_by_gpu(one).items()},
         "selected": {
             name: one.kernel.target if one.kernel else None for name, one in outcomes.items()
         },

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-import zipfile
-import zlib
 from pathlib import Path
 
+from opwright.dist.reading import manifests_in, open_wheel
 from opwright.errors import UnavailableError
-from opwright.manifest import FILE_NAME, Manifest, damaged, parse_manifest
-from opwright.project.python import GENERATED_MARK, is_generated
+from opwright.manifest import FILE_NAME, Manifest
+from opwright.project.python import is_generated
 from opwright.project.walk import is_output, walk
 from opwright.runtime.package import Package, check_file
 
@@ -19,6 +18,10 @@ def find_manifests(subject: str) -> list[Manifest]:
     """Raises if there is none, or if a library that one lists is missing or damaged."""
     path = Path(subject)
     wheels = [*path.glob("*.whl"), *path.glob("dist/*.whl")] if path.is_dir() else []
+    stems = {wheel: wheel.name.partition("-")[0] for wheel in wheels}
+    wheels = [
+        w for w in wheels if not any(stems[w].startswith(f"{s}_") for s in stems.values())
+    ]  # parts
     if len(wheels) > 1:
         raise UnavailableError(
             f"{subject} has several wheels. Name one: {', '.join(map(str, sorted(wheels)))}"
@@ -70,34 +73,11 @@ def _installed(name: str) -> list[Path] | None:
 def _in_folder(folder: Path) -> Manifest:
     manifest = Package(folder).manifest
     for library in manifest.libraries:
-        check_file(folder / library.path, library)
+        if not library.part or (folder / library.path).exists():
+            check_file(folder / library.path, library)
     return manifest
 
 
 def _in_wheel(path: Path) -> list[Manifest]:
-    manifests = []
-    try:
-        with zipfile.ZipFile(path) as wheel:
-            names = set(wheel.namelist())
-            for folder in sorted(
-                name.removesuffix(FILE_NAME) for name in names if name.endswith(f"/{FILE_NAME}")
-            ):
-                init = f"{folder}__init__.py"
-                if (
-                    init not in names
-                    or GENERATED_MARK.encode() not in wheel.read(init).partition(b"\n")[0]
-                ):
-                    continue
-                manifests.append(
-                    parse_manifest(wheel.read(folder + FILE_NAME), f"{path}/{folder}{FILE_NAME}")
-                )
-                for library in manifests[-1].libraries:
-                    if folder + library.path not in names:
-                        raise damaged(f"{path}/{folder}{library.path}", "it is not in the wheel")
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise UnavailableError(
-            f"{path} is not a whole wheel: {error}. Build or download it again."
-        ) from None
-    except OSError as error:
-        raise UnavailableError(f"{path} cannot be read: {error.strerror}") from None
-    return manifests
+    with open_wheel(path) as wheel:
+        return manifests_in(wheel)

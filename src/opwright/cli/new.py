@@ -11,7 +11,7 @@ from pathlib import Path
 
 from opwright import plugins
 from opwright.cli import UsageError
-from opwright.dist.wheel import write_tree
+from opwright.dist.tree import write_tree
 from opwright.errors import BuildError
 from opwright.project.settings import is_module_name
 

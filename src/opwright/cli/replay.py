@@ -80,11 +80,23 @@ def _compare(recording: Recording, found: Installed, targets: list[str | None]) 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.executable and arguments.compare:
         raise UsageError("--executable is for one target. Drop --compare.")
-    recording = read_recording(arguments.file)
+    file, output = arguments.file, arguments.executable
+    if saved := list(file.glob("*.safetensors")):
+        file = max(saved, key=os.path.getmtime)
+        print(f"The newest recording is {file}")
+    if output and (
+        output.is_dir() or output.suffix == ".safetensors" or output.resolve() == file.resolve()
+    ):
+        raise UsageError(f"--executable would replace {output}. Name a new file.")
+    recording = read_recording(file)
     found = find_op(f"{recording.notes['module']}.{recording.notes['op']}")
     if found.op is None:
         raise UnavailableError(f"{found.qualified} is an extension's op, which has no recordings.")
     os.environ.pop("OPWRIGHT_RECORD", None)
+    checks = [
+        name for name in ("nan", "bounds") if name in str(recording.notes.get("checks")).lower()
+    ]
+    os.environ.setdefault("OPWRIGHT_CHECK", ",".join(checks))
     if arguments.executable:
         replay = _prepared(recording, found, arguments.target)
         for note in write_program(replay, arguments.executable):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import importlib.util
+import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opwright import symbols
@@ -21,10 +22,11 @@ class Installed:
     package: Package
     name: str
     source: Path | None = None  # the project's folder, if the user has named it
+    order: int = 0  # of an extension op's gradient, which is no op of its own
 
     @property
     def qualified(self) -> str:
-        return f"{self.package.manifest.module}.{self.name}"
+        return f"{self.package.manifest.module}.{self.name}{'_grad' * self.order}"
 
     @property
     def op(self) -> Op | None:
@@ -35,7 +37,16 @@ class Installed:
     def kernels(self) -> list[tuple[Library, Kernel]]:
         """With those that other packages add."""
         libraries = self.package.extended[0].libraries
-        return [(one, k) for one in libraries for k in one.kernels if k.op == self.name]
+        own = [(one, k) for one in libraries for k in one.kernels if k.op == self.name]
+        if not self.order:
+            return own
+        return [
+            (library, replace(kernel, source=at, function=function, definition=None))
+            for library, kernel in own
+            for at, function in list(
+                zip(kernel.gradients or (), kernel.gradient_functions or (), strict=False)
+            )[self.order - 1 : self.order]
+        ]
 
     def root(self, library: Library | None = None) -> Path | None:
         """The folder that its sources are in, if it is on this machine."""
@@ -75,6 +86,10 @@ def packages_in(module: str) -> list[Package]:
     found = [Package(one.absolute()) for folder in folders_of(module) for one in _manifests(folder)]
     if found:
         return found
+    if module.partition(".")[0] in ("torch", "jax", "numpy"):
+        raise UnavailableError(
+            f"of the frameworks' own ops only Paddle's are known, not {module}'s."
+        )
     if folders_of(module):
         raise UnavailableError(
             f"{module} holds no module built by opwright. In a project's folder, its sources may "
@@ -99,6 +114,13 @@ def find_op(written: str, source: Path | None = None) -> Installed:
         raise UnavailableError(f"--source: {source} is not a folder. Name the project's.")
     packages = packages_in(module)
     having = [package for package in packages if name in package.manifest.ops]
+    forward = re.sub(r"(_grad)+$", "", name)
+    for package in packages if not having else ():
+        gradient = Installed(
+            package, forward, source and source.absolute(), (len(name) - len(forward)) // 5
+        )
+        if package.manifest.is_extension and gradient.kernels():
+            return gradient
     if not having:
         known = [op for package in packages for op in package.manifest.ops]
         hint = choices(name, known) if len(known) < 20 else suggest(name, known)
@@ -109,4 +131,6 @@ def find_op(written: str, source: Path | None = None) -> Installed:
     package = having[0]
     if base := package.manifest.ops[name].extends:
         return find_op(f"{base}.{name}")
+    if source and not (source / (file := package.manifest.ops[name].file)).is_file():
+        raise UnavailableError(f"--source: {source} has no {file}. Name the project's folder.")
     return Installed(package, name, source and source.absolute())

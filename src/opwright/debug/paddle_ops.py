@@ -45,7 +45,7 @@ def _kernel_names(written: str, libraries: list[Path]) -> list[list[str]]:
     ]
     if not chain[0]:
         otherwise = "A Python function may call kernels of other names: see its _C_ops calls."
-        hint = suggest(name, known, otherwise)
+        hint = f"{otherwise} {suggest(name, known)}".strip()
         raise UnavailableError(f"the installed Paddle has no kernel named '{name}'. {hint}")
     return list(filter(None, chain))
 

@@ -6,7 +6,6 @@ import ctypes
 import functools
 import itertools
 import math
-import mmap
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +15,8 @@ from opwright.errors import UnavailableError
 from opwright.frameworks import plugged
 from opwright.frameworks.adapter import CPU, CUDA, Adapter, Csr, Device, View
 from opwright.schema.dtypes import DTYPES, INDEX
+
+_LIBC = ctypes.CDLL(None)
 
 
 class _Array(_native.Array):
@@ -53,17 +54,23 @@ class Raw:
         ]
         below = -sum(reach for reach in reaches if reach < 0)
         self.start = below + (stored.misalignment - below) % 256
-        self.image = mmap.mmap(-1, self.start + sum(r for r in reaches if r > 0) + self.item)
+        # It ends where the tensor does, so that a sanitizer sees an overrun.
+        length, pointer = (
+            self.start + sum(r for r in reaches if r > 0) + self.item,
+            ctypes.c_void_p(),
+        )
+        if _LIBC.posix_memalign(ctypes.byref(pointer), *map(ctypes.c_size_t, (256, length))):
+            raise UnavailableError(f"there is no room for a tensor that spans {length} bytes.")
+        self._host = self._base = ctypes.memset(pointer, 0, length)
+        self.image = memoryview((ctypes.c_char * length).from_address(self._host)).cast("B")
         done = 0
         for offset, size in self._stretches() if stored.data else ():
             self.image[offset : offset + size] = stored.data[done : done + size]
             done += size
-        self._host = self._base = ctypes.addressof(ctypes.c_char.from_buffer(self.image))
         if device[0] == CUDA:
-            pointer = ctypes.c_uint64()
             size_t = ctypes.c_size_t(len(self.image))
             _driver(device[1])("cuMemAlloc_v2", ctypes.byref(pointer), size_t)
-            self._base = pointer.value
+            self._base = pointer.value or 0
         elif device != CPU:
             self._owner = _native.device_array(_Array, device, INDEX["uint8"], (len(self.image),))
             self._base = self._owner._fields()[4]

@@ -93,6 +93,8 @@ def _damaged(path: Path, reason: object) -> UnavailableError:
 
 
 def read_recording(path: Path) -> Recording:
+    if not path.is_file():
+        raise UnavailableError(f"{path} is not a file. Name one that OPWRIGHT_RECORD saved.")
     with path.open("rb") as file:
         size, start = os.fstat(file.fileno()).st_size, file.read(9)
         length = int.from_bytes(start[:8], "little")
@@ -113,7 +115,15 @@ def read_recording(path: Path) -> Recording:
                     f"{path} has format {notes['version']}, and this opwright reads up to "
                     f"{RECORDING_FORMAT}. Upgrade opwright."
                 )
-            for key in ("module", "op", "package_version", "target", "signature", "types"):
+            for key in (
+                "module",
+                "op",
+                "package_version",
+                "target",
+                "device",
+                "signature",
+                "types",
+            ):
                 if not notes[key].isprintable():
                     raise ValueError(f"its '{key}' is not text")
             end = max((_sizes(entry["data_offsets"])[1] for entry in entries.values()), default=0)

@@ -78,7 +78,7 @@ class Replay:
         )
         choice = self.bound.choose(self.device, self.combination)
         if choice.winner is None:
-            raise UnavailableError(choice.why)
+            raise UnavailableError(choice.why.replace("opwright.use", "the replay"))
         self.library: Library = choice.winner[0]
         self.kernel: Kernel = choice.winner[1]
 

@@ -69,7 +69,7 @@ def _one(found: Installed, devices: dict[str, Hardware]) -> dict[str, Any]:
     for library, kernel in found.kernels():
         wins: dict[str, list[str]] = {}
         for winner, device, combination in winners:
-            if winner is kernel:
+            if winner is kernel or (not op and winner == kernel):
                 wins.setdefault(device, []).extend(dtypes([combination]))
         kernels.append(
             {
@@ -84,7 +84,9 @@ def _one(found: Installed, devices: dict[str, Hardware]) -> dict[str, Any]:
         )
     return {
         "op": found.qualified,
-        "declared": found.place(f"{declared.file}:{declared.line}"),
+        "declared": kernels[0]["registered"]
+        if found.order
+        else found.place(f"{declared.file}:{declared.line}"),
         "kernels": kernels,
     }
 
@@ -96,12 +98,9 @@ def describe(found: Installed) -> dict[str, Any]:
     chain = [found]
     while (op := chain[-1].op) and op.backward and op.backward not in (one.name for one in chain):
         chain.append(dataclasses.replace(found, name=op.backward))
+    while not op and (following := dataclasses.replace(found, order=chain[-1].order + 1)).kernels():
+        chain.append(following)
     first, *gradients = (_one(one, devices) for one in chain)
-    own = dict.fromkeys(at for _, kernel in found.kernels() for at in kernel.gradients or ())
-    gradients += [
-        {"op": found.qualified + "_grad" * order, "declared": found.place(at), "kernels": []}
-        for order, at in enumerate(own, 1)
-    ]
     if found.root() is None:
         notes.append("Paths start at the project's folder. With --source DIR they start at DIR.")
     return first | {"gradients": gradients, "notes": notes}

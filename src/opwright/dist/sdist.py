@@ -12,10 +12,10 @@ import pathspec
 from opwright.dist.archive import open_content, timestamp
 from opwright.dist.metadata import read_metadata
 from opwright.files import read_text, replacing
-from opwright.project.extensions import Extension, When, selected
+from opwright.project.inputs import is_inside, native_files
 from opwright.project.project import Project
 from opwright.project.python import is_generated
-from opwright.project.walk import hidden, is_output, walk
+from opwright.project.walk import is_output, walk
 
 _NEVER = ("/PKG-INFO", ".*", "!.gitignore")
 
@@ -32,16 +32,7 @@ def _files(project: Project) -> set[Path]:
 
     files = {*walk(root, skip), *project.python.values()}
     files |= {root / name for name in ("pyproject.toml", *project.declarations)}
-    tables: list[Extension | When] = [*project.extensions]
-    tables += [when for extension in project.extensions for when in extension.whens]
-    sources = (name for one in tables for name in selected(root, one.sources))
-    files |= {root / name for name in sources if not name.startswith(("..", "/"))}
-    files |= {root / name for name in (project.device.sources if project.device else ())}
-    flags = sum((one.flags for one in tables), project.settings.flags)
-    for name in ("kernels", *flags.include_dirs):
-        folder = Path(os.path.normpath(root / name))
-        if root in folder.parents and folder.is_dir():
-            files |= set(walk(folder, hidden))
+    files |= {Path(os.path.normpath(f)) for f in native_files(project) if is_inside(project, f)}
     return files
 
 

@@ -6,9 +6,11 @@ import hashlib
 import os
 from pathlib import Path
 
+from opwright import cache
 from opwright.build.builder import Built, Options, build
 from opwright.build.report import Reporter
-from opwright.dist.wheel import write_tree
+from opwright.dist.archive import open_content
+from opwright.dist.tree import write_tree
 from opwright.project.project import Project
 
 
@@ -18,11 +20,13 @@ def stage(project: Project, options: Options, reporter: Reporter) -> tuple[Path,
         # A loaded library cannot be replaced, so each version of the project gets its own folder.
         digest = hashlib.sha256()
         for name, content in sorted(files.items()):
-            digest.update(
-                os.fsencode(name)
-                + (content if isinstance(content, bytes) else content.read_bytes())
-            )
+            with open_content(content)[0] as stream:
+                digest.update(os.fsencode(name) + b"\0")
+                while chunk := stream.read(1 << 20):
+                    digest.update(chunk)
         home = built.folder / "loaded" / digest.hexdigest()[:16]
+        cache.hold(home)
+        cache.prune_editions(home.parent)
         write_tree(
             home, {name: content for name, content in files.items() if not (home / name).exists()}
         )

@@ -61,11 +61,14 @@ def platform_tag(
 ) -> tuple[str, str | None]:
     """The tag, and a note if it is one that PyPI refuses."""
     needs: dict[str, int | None] = {}
+    shipped = {binary.path.name for binary in binaries}
     for binary in binaries:
         needs |= {
             f"{binary.path.name} needs {name}": None
             for name in binary.needed
-            if not _SYSTEM.fullmatch(name) and not _FRAMEWORKS.fullmatch(name)
+            if name not in shipped
+            and not _SYSTEM.fullmatch(name)
+            and not _FRAMEWORKS.fullmatch(name)
         }
         for version, symbols in binary.versions.items():
             needs[
@@ -89,7 +92,11 @@ def platform_tag(
         if n is None or n > wanted
     ]
     fail_on(
-        [*unmet, f"Build in a manylinux_2_{wanted} container, or ask for a newer platform."]
+        [
+            *unmet,
+            f"Build in a manylinux_2_{wanted} container or with conda-forge's compiler and "
+            "sysroot, or ask for a newer platform.",
+        ]
         if unmet
         else []
     )

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import shutil
-from collections.abc import Mapping
 from pathlib import Path
 
-import opwright
 from opwright.build.builder import Options, build
 from opwright.build.report import Reporter, show_size
 from opwright.build.symbols import write_archive
-from opwright.dist.archive import open_content, write_wheel
-from opwright.dist.editable import editable_files
+from opwright.dist.archive import Wheel, write_wheels
+from opwright.dist.editable import editable_files, stamp_of
+from opwright.dist.export import export_files, write_export
 from opwright.dist.metadata import read_metadata
+from opwright.dist.parts import split
 from opwright.dist.tags import parse_platform, platform_tag, python_tag
+from opwright.dist.tree import write_tree
 from opwright.errors import BuildError
-from opwright.files import replacing
 from opwright.project.project import Project
 from opwright.project.python import is_generated
 
@@ -28,30 +27,33 @@ def build_wheel(
     *,
     editable: bool = False,
     symbols: Path | None = None,
+    apart: bool = False,
+    export: bool = False,
 ) -> Path:
+    """With `apart`, each GPU family gets a wheel of its own, and the base wheel is returned."""
     metadata = read_metadata(project)
     asked = options.platform or project.settings.platform
     parse_platform(asked or "linux")  # a mistake in it should not wait for the compilers
+    stamp = stamp_of(project, options) if editable else None
     with build(project, options, reporter) as built:
         platform, note = platform_tag(built.binaries, built.machine, asked)
+        files = editable_files(project, built, stamp) if stamp else project.python | built.files
         tag = f"{python_tag(built.manifests)}-{platform}"
-        about = (
-            f"Wheel-Version: 1.0\nGenerator: opwright {opwright.__version__}\nRoot-Is-Purelib: "
-            f"false\nTag: {tag}\n"
-        )
-        files = editable_files(project, built) if editable else {**project.python, **built.files}
-        files |= {
-            f"{metadata.folder}/{name}": data
-            for name, data in (metadata.files | {"WHEEL": about.encode()}).items()
-        }
-        path = folder / f"{metadata.stem}-{tag}.whl"
-        write_wheel(path, files, metadata.folder, project.settings.max_wheel_size)
-        archive = write_archive(built.binaries, path, symbols or built.folder / "symbols")
+        whole = Wheel(metadata.stem, tag, {**files}, {**metadata.files})
+        exported = export_files(project, built, reporter) if export else None
+        limit = None if editable else project.settings.max_wheel_size
+        wheels = split(whole, built.manifests) if apart else [whole]
+        paths = write_wheels(folder, wheels, built.manifests, limit)
+        archive = write_archive(built.binaries, paths[0], symbols or built.folder / "symbols")
+        lines = [f"Its debug symbols are in {archive}"] if archive else []
+        lines += [f"Wrote {path} ({show_size(path.stat().st_size)})" for path in paths]
+        if exported:
+            write_export(home := folder / f"{metadata.stem}-tvm-ffi", exported)
+            lines.append(f"Wrote {home / next(iter(exported))}, for tvm_ffi.load_module")
     if note:
         reporter.note(note)
-    own = f"Its debug symbols are in {archive}\n" if archive else ""
-    reporter.say(f"\n{built.summary()}\n\n{own}Wrote {path} ({show_size(path.stat().st_size)})")
-    return path
+    reporter.say("\n".join(["", built.summary(), "", *lines]))
+    return paths[0]
 
 
 def build_into(project: Project, folder: Path, options: Options, reporter: Reporter) -> None:
@@ -68,16 +70,7 @@ def build_into(project: Project, folder: Path, options: Options, reporter: Repor
                         "Choose another folder or 'module'."
                     )
         write_tree(folder, built.files)
-        for stale in (path for module in modules for path in module.glob("lib-*.so")):
+        for stale in (path for module in modules for path in module.glob("lib-*.so*")):
             if stale.relative_to(folder).as_posix() not in built.files:
                 stale.unlink()
     reporter.say(f"\n{built.summary()}\n\nWrote {', '.join(map(str, modules))}")
-
-
-def write_tree(folder: Path, files: Mapping[str, Path | bytes]) -> None:
-    """Each file is replaced whole, so a process that has the old library mapped keeps running."""
-    for name, content in files.items():
-        source, _, mode = open_content(content)
-        with source, replacing(folder / name) as partial, partial.open("wb") as target:
-            shutil.copyfileobj(source, target)
-            partial.chmod(mode)

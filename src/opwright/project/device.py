@@ -11,6 +11,8 @@ from opwright.project.extensions import matching, nothing_matches, selected
 from opwright.project.sources import LANGUAGES
 from opwright.project.toml import Section
 
+KEYS = ("name", "sources", "toolchain")
+
 
 @dataclass(frozen=True)
 class DevicePlugin:
@@ -25,7 +27,7 @@ def read_device(parent: Section, root: Path, module: str) -> DevicePlugin | None
     if "device" not in parent.data:
         return None
     section = parent.section("device")
-    section.allow(("name", "sources", "toolchain"))
+    section.allow(KEYS)
     name, patterns, toolchain = (
         section.text("name") or "",
         section.strings("sources"),

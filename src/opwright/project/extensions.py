@@ -23,8 +23,8 @@ from opwright.targets.rules import Version, meets, show_version
 
 FRAMEWORKS = ("paddle", "torch")
 _DEVICES = ("cpu", "cuda")
-_KEYS = ("framework", "sources", "name", "devices", "stable-abi", "when", *FLAG_KEYS)
-_WHEN_KEYS = ("target", "below", "cuda", "generate", "generate-in", "sources", *FLAG_KEYS)
+KEYS = ("framework", "sources", "name", "devices", "stable-abi", "split-groups", "when", *FLAG_KEYS)
+WHEN_KEYS = ("target", "below", "cuda", "generate", "generate-in", "sources", *FLAG_KEYS)
 _UNSTABLE = re.compile(r"\bTORCH_LIBRARY|PYBIND11_MODULE|include\s*[<\"](ATen/|c10/|torch/\w+\.h)")
 
 
@@ -61,6 +61,7 @@ class Extension:
     flags: Flags
     whens: tuple[When, ...]
     stable: bool  # it keeps to torch's stable ABI
+    split_groups: bool = False
 
 
 def matching(root: Path, pattern: str) -> list[str]:
@@ -129,7 +130,7 @@ def _extension(module: str, at: str, section: Section, root: Path, shared: Flags
             section.report(
                 key, f"'{key}' belongs in a 'when'. Put [[{section.name}.when]] before it."
             )
-    section.allow(_KEYS)
+    section.allow(KEYS)
     written = (section.text("framework") or "").lower()
     framework = {"pytorch": "torch", "paddlepaddle": "paddle"}.get(written, written)
     if framework not in FRAMEWORKS:
@@ -178,7 +179,16 @@ def _extension(module: str, at: str, section: Section, root: Path, shared: Flags
     )
     usual += tuple(sorted(set(map(language_of, files + in_whens)) - set(LANGUAGES.values())))
     return Extension(
-        module, at, framework, name, patterns, devices or usual, flags, whens, stable is True
+        module,
+        at,
+        framework,
+        name,
+        patterns,
+        devices or usual,
+        flags,
+        whens,
+        stable is True,
+        section.flag("split-groups"),
     )
 
 
@@ -193,7 +203,7 @@ def _files(section: Section, root: Path, must_match: bool) -> list[str]:
 
 
 def _when(section: Section, root: Path) -> When:
-    section.allow(_WHEN_KEYS)
+    section.allow(WHEN_KEYS)
     word = str(section.data.get("target", "")).lower()
     minimum = None if word in _DEVICES else _target(section, "target")
     below = _target(section, "below")

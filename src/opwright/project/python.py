@@ -16,7 +16,7 @@ _LITTER = ("__pycache__", ".pyc", ".pyo", ".egg-info", ".DS_Store", ".git", ".sw
 def is_generated(path: Path) -> bool:
     """Whether `path` is part of a module that `opwright build --into` wrote."""
     ours = path.name in ("__init__.py", "__init__.pyi", "py.typed", MANIFEST) or path.match(
-        "lib-*.so"
+        "lib-*.so*"
     )
     init = path.with_name("__init__.py")
     return (

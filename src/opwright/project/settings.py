@@ -13,7 +13,7 @@ from opwright.targets.dialects import Entry, split_list
 from opwright.targets.names import TargetError
 
 FLAG_KEYS = ("include-dirs", "defines", "cxx-flags", "nvcc-flags", "library-dirs", "libraries")
-_KEYS = (
+KEYS = (
     "targets",
     "targets-env",
     "extensions",
@@ -71,7 +71,7 @@ def is_module_name(name: str) -> bool:
 
 
 def read_settings(section: Section, root: Path) -> Settings:
-    section.allow(_KEYS)
+    section.allow(KEYS)
     module = section.text("module")
     if module is not None and not is_module_name(module):
         section.report(

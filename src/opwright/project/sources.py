@@ -31,6 +31,7 @@ class Source:
     minimums: tuple[Target, ...]  # the target folders that it is in
     registrations: tuple[Registration, ...]
     uses_portable: bool = False  # it includes opwright/portable.h
+    reads: tuple[str, ...] = ()  # itself, and the project's headers that it may include
 
     def is_for(self, target: Target) -> bool:
         if self.device == "portable":
@@ -95,7 +96,17 @@ def find_sources(
             scanner.registrations(path, ops),
             scanner.includes(path, "opwright/portable.h"),
         )
-        sources.append(Source(path, device, language, minimums, registrations, portable))
+        sources.append(
+            Source(
+                path,
+                device,
+                language,
+                minimums,
+                registrations,
+                portable,
+                tuple(scanner.closure(path)),
+            )
+        )
     return sources
 
 

@@ -19,7 +19,7 @@ from opwright.runtime.choose_library import LibraryChoice, choose_library
 from opwright.runtime.compatibility import cuda_mismatch, framework_mismatch, python_mismatch
 from opwright.runtime.log import logger
 from opwright.runtime.machine import forced_targets, visible_gpus
-from opwright.runtime.package import Package, check_file
+from opwright.runtime.package import Package, check_file, check_part
 from opwright.targets.cpu import this_cpu
 from opwright.targets.rules import Cpu, Gpu, Plugged
 
@@ -79,6 +79,7 @@ def _load(package: Package) -> Loaded:
     ):
         raise UnavailableError(f"{manifest.module} {mismatch}")
     _check_names(manifest, linkage, loader)
+    check_part(manifest, path, library)
     check_file(path, library)
     sanitizers.check(library, manifest.module)
     logger().info("%s loads %s: %s", manifest.module, path, choice.why)

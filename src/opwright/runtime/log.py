@@ -20,13 +20,13 @@ def _levels() -> dict[str, int]:
         return {"*": int(verbosity)} if re.fullmatch(r"[0-9]{1,9}", verbosity) else {}
     levels = {}
     for word in re.findall(r"[^\s,;]+", re.sub(r"\s*=\s*", "=", written)):
-        found = re.fullmatch(r"(?:([\w.*]+)=)?([0-9]{1,9})", word)
+        found = re.fullmatch(r"(?:([\w.*-]+)=)?([0-9]{1,9})", word)
         if not found:
             raise UnavailableError(
                 f"OPWRIGHT_LOG must be 0, 1, 2 or 3, got '{word}'. "
                 "For single ops, write it as 1,rms_norm=3,*_grad=2"
             )
-        levels[found[1] or "*"] = int(found[2])
+        levels[(found[1] or "*").replace("-", "_")] = int(found[2])
     return levels
 
 

@@ -122,6 +122,7 @@ class BoundOp:
             "signature": kernel_signature(self.op),
             "types": json.dumps(self.op.types(combination)),
             "target": kernel.target,
+            "checks": os.environ.get("OPWRIGHT_CHECK", ""),
             "device": device_name(CPU if choice.on_host else device),
         }
         return (

@@ -24,6 +24,7 @@ from opwright.manifest import (
 from opwright.runtime import crash, sanitizers
 from opwright.runtime.extenders import added_libraries
 from opwright.runtime.log import logger
+from opwright.targets.names import family_of, parse_target
 
 _CHECKSUM_LIMIT = 64 * 2**20  # past this, reading it all would delay the first call noticeably
 
@@ -51,6 +52,7 @@ class Package:
         """Load the library if need be, and return its address and the kernel's."""
         path = self.folder / library.path
         if library.path not in self._opened:
+            check_part(self.manifest, path, library)
             check_file(path, library)
             sanitizers.check(library, self.manifest.module)
             try:
@@ -73,6 +75,26 @@ class Package:
 @functools.cache
 def package_beside(module_file: str) -> Package:
     return Package(Path(module_file).absolute().parent)
+
+
+def check_part(manifest: Manifest, path: Path, library: Library) -> None:
+    """A library may be in a wheel of its own, which must be installed, and of the same version."""
+    if library.part is None:
+        return
+    from importlib.metadata import distributions
+
+    site = path.parents[manifest.module.count(".") + 1]
+    found = [one.version for one in distributions(name=library.part, path=[str(site)])]
+    wanted = next(
+        iter(distributions(name=manifest.distribution, path=[str(site)])), manifest
+    ).version
+    if not path.is_file() or (found and wanted not in found):
+        state = f"at version {found[0]}" if found and wanted not in found else "not installed"
+        extra = family_of(parse_target(library.targets[0]))
+        raise UnavailableError(
+            f"{manifest.module} has its code for {'+'.join(library.targets)} in {library.part}, "
+            f"which is {state}. Run: pip install '{manifest.distribution}[{extra}]=={wanted}'"
+        )
 
 
 def check_file(path: Path, library: Library) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -58,6 +59,19 @@ class _TooLarge(Exception):
     pass
 
 
+def _compose(text: str) -> list[yaml.Node]:
+    """libyaml is ten times faster. PyYAML's own parser words its errors better."""
+    depth = 0
+    with contextlib.suppress(yaml.YAMLError, AttributeError):
+        for event in yaml.parse(text, Loader=yaml.CBaseLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > 2 * _MAX_DEPTH:  # composing would overflow the C stack
+                raise _TooLarge
+        return list(yaml.compose_all(text, Loader=yaml.CBaseLoader))
+    return list(yaml.compose_all(text, Loader=yaml.BaseLoader))
+
+
 class _File:
     """Composes one file with `BaseLoader`, which leaves `no`, `8.10` and `1e-5` as typed."""
 
@@ -68,7 +82,7 @@ class _File:
     def entries(self) -> list[tuple[Text, object]]:
         start = Location(self.name, 1, 1)
         try:
-            nodes = list(yaml.compose_all(self.text, Loader=yaml.BaseLoader))
+            nodes = _compose(self.text)
             documents = [self.convert(node, 0) for node in nodes]
         except yaml.MarkedYAMLError as error:
             self.syntax_error(error)

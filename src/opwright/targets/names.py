@@ -55,6 +55,11 @@ _plugged: dict[str, Target] = {}
 Group = tuple[Target, ...]  # the targets that share one library
 
 
+def family_of(target: Target) -> str | None:
+    """The extra that has a GPU target's code in a split wheel."""
+    return {"cuda": f"sm{target.level // 10}x", "hip": target.name}.get(target.device)
+
+
 def group_name(group: Group) -> str:
     return "+".join(target.name for target in group)
 

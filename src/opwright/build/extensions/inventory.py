@@ -63,12 +63,12 @@ def take_inventories(
     folders = dict.fromkeys(folder for one in libraries for folder in one.library_dirs)
     environment = symbols.search_path(list(folders), space)
     lacking = [symbols.absent_symbols(one, framework, environment, space) for one in libraries]
-    needed = {symbol for each in lacking for symbol in each}
-    absent = (
-        symbols.link_absent(sources.extension.module, needed, framework, space) if needed else None
-    )
+    absent = {
+        lacks: symbols.link_absent(sources.extension.module, lacks, framework, space)
+        for lacks in set(map(frozenset, filter(None, lacking)))
+    }
     known = [
-        (one, binary, _init(one, sources), absent if lacks else None)
+        (one, binary, _init(one, sources), absent.get(frozenset(lacks)))
         for one, binary, lacks in zip(libraries, binaries, lacking, strict=True)
     ]
     jobs = [

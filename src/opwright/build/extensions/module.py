@@ -13,10 +13,11 @@ from opwright.build.extensions.plan import Planned, plan_libraries
 from opwright.build.extensions.units import Sources
 from opwright.build.libraries import Module, describe_library, make_manifest
 from opwright.build.report import Reporter
+from opwright.build.sizes import within_limit
 from opwright.build.workspace import Workspace
 from opwright.codegen.extension import module_text, stub_text
 from opwright.errors import BuildError, fail_on
-from opwright.manifest import Declared, Kernel, Library, Linkage
+from opwright.manifest import Kernel, Library, Linkage, extension_ops
 from opwright.project.extensions import Extension
 from opwright.project.project import Project
 from opwright.project.scan import definition_of
@@ -66,6 +67,13 @@ class ExtensionPart:
                 self.reporter.note(f"{when.at}: this 'when' of {module} holds for no target")
         self.planned = plan_libraries(self.sources, framework, own)
 
+    def split_oversized(self) -> bool:
+        paths = {one.group: one.path for one in self.planned if self.extension.split_groups}
+        groups = within_limit(paths, self.project.settings.max_library_size, self.reporter)
+        if groups:
+            self.planned = plan_libraries(self.sources, self.framework, groups)
+        return bool(groups)
+
     def finish(self) -> Module | None:
         if not self.planned:
             return None
@@ -73,16 +81,17 @@ class ExtensionPart:
         inventories = take_inventories(self.planned, self.sources, self.framework)
         libraries = [self._library(inventory) for inventory in inventories]
         self._note_gaps(libraries)
-        places = {k.op: k.source.rpartition(":") for one in libraries for k in one.kernels}
-        ops = {name: Declared(at[0], int(at[2]), {}) for name, at in sorted(places.items())}
         stubs = {
             name: one.parameters(name, export)
             for one in inventories
             for name, export in one.exports().items()
         }
         binaries = [one.binary for one in inventories]
-        binaries += map(read_binary, {one.absent for one in inventories if one.absent})
-        manifest = make_manifest(self.project, module, ops, libraries)
+        companions = {
+            path for one in inventories for path in (one.absent, one.library.cuda_runtime)
+        }
+        binaries += map(read_binary, filter(None, companions))
+        manifest = make_manifest(self.project, module, extension_ops(libraries), libraries)
         return Module(manifest, module_text(module), stub_text(stubs), binaries)
 
     def _library(self, found: Inventory) -> Library:
@@ -102,9 +111,21 @@ class ExtensionPart:
             at = own[0].at if own else self.extension.at
             function = next((mention.function for mention in own if mention.function), None)
             definition = function and definition_of(function, texts)
-            gradients = [place for mention in own for place in mention.gradients]
+            gradients = dict(pair for mention in own for pair in mention.gradients.items())
             kernels += [
-                Kernel(name, target.name, [0], at, -1, "", None, function, definition, gradients)
+                Kernel(
+                    name,
+                    target.name,
+                    [0],
+                    at,
+                    -1,
+                    "",
+                    None,
+                    function,
+                    definition,
+                    [*gradients],
+                    [*gradients.values()],
+                )
                 for target in targets
             ]
         compiled = {t for unit in library.objects if unit.language == "cuda" for t in unit.members}

@@ -31,7 +31,7 @@ class Mention(NamedTuple):
     is_paddle_op: bool
     targets: frozenset[Target]  # those whose code has this registration, and all that it names
     function: str | None
-    gradients: list[str]
+    gradients: dict[str, str]  # for each order, where it is registered and its function
 
 
 def mentions(library: Planned, sources: Sources) -> Iterator[Mention]:
@@ -47,7 +47,10 @@ def mentions(library: Planned, sources: Sources) -> Iterator[Mention]:
             name = (found[1] or found[2]).removeprefix("static_op_")
             function = (_PADDLES if found[1] else _TORCHS).search(statement)
             orders = rf"\bPD_BUILD_(?:STATIC_)?(?:DOUBLE_)?GRAD_OP\(\s*{name}\s*\)"
-            gradients = [place(unit.name, text, one.start()) for one in re.finditer(orders, text)]
+            gradients = {
+                place(unit.name, text, one.start()): "".join(_PADDLES.findall(one[0])[:1])
+                for one in re.finditer(f"{orders}[^;]*", text)
+            }
             yield Mention(
                 name,
                 place(unit.name, text, found.start()),

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opwright.build import commands
+from opwright.build.cuda_runtime import plan_runtime
 from opwright.build.extensions.framework import Framework
 from opwright.build.extensions.units import Sources, Unit
 from opwright.build.libraries import library_name
@@ -31,6 +32,7 @@ class Planned:
     path: Path
     library_dirs: tuple[str, ...]
     objects: dict[Unit, str]
+    cuda_runtime: Path | None
 
 
 def plan_libraries(sources: Sources, framework: Framework, groups: list[Group]) -> list[Planned]:
@@ -100,19 +102,31 @@ def plan_libraries(sources: Sources, framework: Framework, groups: list[Group]) 
                 targets,
                 isolated=False,
                 precompiled=precompiled,
+                shown=unit.name,
             )
         flags = own + needed[group[0].device]
         subject = f"{extension.module} for {group_name(group)}"
+        runtime = plan_runtime(space, f"{extension.module}/") if group[0].device == "cuda" else None
         path = space.link(
             f"{extension.module}/{library_name(group)}",
             f"link {subject}",
-            [*commands.link_command(space, flags), "-Wl,--exclude-libs,libcudart_static.a", *keep],
-            commands.link_libraries(space, flags, group[0].device, bool(group[0].plugged)),
+            [*commands.link_command(space, flags), *keep],
+            commands.link_libraries(space, flags, group[0].device, bool(group[0].plugged))
+            + (runtime.flags if runtime else []),
             [],
             list(objects.values()),
-            commands.linked_files(space, own),
+            commands.linked_files(space, own) + ([runtime.path] if runtime else []),
         )
-        planned.append(Planned(group, subject, path, flags.library_dirs, objects))
+        planned.append(
+            Planned(
+                group,
+                subject,
+                path,
+                flags.library_dirs,
+                objects,
+                space.root / runtime.path if runtime else None,
+            )
+        )
     return planned
 
 

@@ -14,10 +14,9 @@ from pathlib import Path
 from opwright.build.compiler import ask
 from opwright.build.extensions.framework import Framework
 from opwright.build.extensions.plan import Planned
-from opwright.build.workspace import Workspace
+from opwright.build.workspace import Workspace, digest
 from opwright.errors import BuildError
 
-ABSENT = "lib-absent.so"
 _FRAMEWORKS_CXX = re.compile(r"_Z(T[VIS])?NK?(6paddle|3phi|3c10|2at|5torch|6caffe2)")
 _FRAMEWORKS_C = re.compile(r"aoti_torch_|torch_")
 _ABSENT_SOURCE = """\
@@ -99,7 +98,9 @@ def absent_symbols(
     return absent
 
 
-def link_absent(module: str, symbols: set[str], framework: Framework, space: Workspace) -> Path:
+def link_absent(
+    module: str, symbols: frozenset[str], framework: Framework, space: Workspace
+) -> Path:
     """A library that defines `symbols` as a function that throws.
 
     Under a CPU build of the framework it is loaded first, so that a CUDA library still loads, its
@@ -110,10 +111,12 @@ def link_absent(module: str, symbols: set[str], framework: Framework, space: Wor
         f"libraries/{module}/absent.ld",
         "".join(f"{s} = opwright_absent;\n" for s in sorted(symbols)),
     )
-    output = space.root / f"{space.folder}/libraries/{module}/{ABSENT}"
+    name = f"lib-absent-{digest(' '.join(sorted(symbols)))}.so"  # parts that are merged may differ
+    output = space.root / f"{space.folder}/libraries/{module}/{name}"
     ask(
         [
             *space.compiler.command,
+            *space.neutral_specs,
             "-shared",
             "-fPIC",
             "-s",

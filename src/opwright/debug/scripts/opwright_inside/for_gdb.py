@@ -34,6 +34,8 @@ class _IsWanted(gdb.Function):  # type: ignore[misc]
     """Whether this thread is working for the op that opwright debug was given."""
 
     def invoke(self) -> bool:
+        if not _plan["names"]:  # a name matches its stub in the linkage table too
+            return "@plt" not in gdb.execute("info symbol $pc", to_string=True)
         threads, own = _thread()
         running = _memory.running(threads, own) if threads else None
         return running is None or running[0] == _plan["op"]
@@ -71,16 +73,15 @@ def start(plan: dict[str, Any]) -> None:
     _IsWanted("opwright_is_wanted")
     command = _Arguments("ow-args", gdb.COMMAND_DATA)
     gdb.pretty_printers.append(_printer)
-    for name, folders in (
-        ("debug-file-directory", plan["symbols"]),
-        ("directories", plan["roots"]),
-    ):
-        gdb.execute(f"set {name} {':'.join([*folders, gdb.parameter(name)])}")
+    folders = [*plan["symbols"], gdb.parameter("debug-file-directory")]
+    gdb.execute(f"set debug-file-directory {':'.join(folders)}")
+    for root in plan["roots"]:
+        gdb.execute("directory " + re.sub(r"""([ '"\\])""", r"\\\1", root), to_string=True)
     gdb.execute("set breakpoint pending on")
     gdb.execute("set print thread-events off")
-    ours, condition = [], " if $opwright_is_wanted()" * bool(plan["names"])
+    ours = []
     for function in plan["functions"]:
-        gdb.execute(f"break {function}{condition}", to_string=True)
+        gdb.execute(f"break {function} if $opwright_is_wanted()", to_string=True)
         ours.append(gdb.breakpoints()[-1])
 
     def stopped(event: Any) -> None:

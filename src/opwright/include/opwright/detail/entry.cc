@@ -23,7 +23,7 @@ const char* cudaGetErrorString(int error);
 struct OwDim3 {
   unsigned x, y, z;
 };
-unsigned __real___cudaPushCallConfiguration(OwDim3 grid, OwDim3 block, size_t shared, void* stream);
+unsigned opwright_push_configuration(OwDim3 grid, OwDim3 block, size_t shared, void* stream);
 
 static __thread bool launched = false;
 
@@ -31,13 +31,13 @@ static __thread bool launched = false;
 unsigned __wrap___cudaPushCallConfiguration(OwDim3 grid, OwDim3 block, size_t shared,
                                             void* stream) {
   launched = true;
-  return __real___cudaPushCallConfiguration(grid, block, shared, stream);
+  return opwright_push_configuration(grid, block, shared, stream);
 }
 }
 
-// Each library has its own static CUDA runtime, so its last error belongs to this call. The
-// exception is a runtime that cannot start: it reports that always, even for host code that never
-// used it.
+// A module's CUDA runtime is private, and each call takes its own errors, so its last error belongs
+// to this call. The exception is a runtime that cannot start: it reports that always, even for host
+// code that never used it.
 static void ReportDeviceErrors(OwCall* call) {
   const bool tried = launched;
   launched = false;

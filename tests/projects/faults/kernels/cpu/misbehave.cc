@@ -39,7 +39,7 @@ static void Misbehave(ow::Context& ctx, ow::Mut<float> x, std::string_view how, 
   if (how == "before") out[-2] = 0;
   if (how == "between") x[1] = 0;
   if (how == "after found") found[1] = 0;
-  if (how == "after scratch") ctx.scratch<float>(16)[16 + zero] = 0;
+  if (how == "after scratch") ctx.scratch<float>(4)[4 + zero] = 0;
   if (how == "overflow") out[0] = float(most + 1 + zero);
   if (how == "nan") out[n - 1] = NAN;
   if (how == "nan found") found[0] = NAN;

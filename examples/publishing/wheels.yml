@@ -1,0 +1,49 @@
+# Copy this to .github/workflows/. Each runner builds some targets, and one joins the parts.
+name: wheels
+on:
+  push:
+    tags: ["v*"]
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+env:
+  OPWRIGHT: opwright[cuda] # or a path or a git URL. Pin it: every job needs the same version
+
+jobs:
+  build:
+    runs-on: ubuntu-24.04
+    container: quay.io/pypa/manylinux_2_28_x86_64
+    strategy:
+      matrix:
+        targets: ["x86-64,x86-64-v3,x86-64-v4", "sm_80,sm_86", "sm_89,sm_90a"]
+    steps:
+      - uses: actions/checkout@v4
+      - run: echo /opt/python/cp311-cp311/bin >> "$GITHUB_PATH"
+      - run: pip install "$OPWRIGHT"
+      - run: opwright build --targets "$TARGETS" --platform manylinux_2_28 -o part --symbols part
+        env:
+          TARGETS: ${{ matrix.targets }}
+      - uses: actions/upload-artifact@v4
+        with:
+          name: part-${{ strategy.job-index }}
+          path: part
+
+  merge:
+    needs: build
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install "$OPWRIGHT"
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: part-*
+          path: parts
+      - run: opwright merge parts -o dist # add --split for a wheel per GPU family
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheels
+          path: dist

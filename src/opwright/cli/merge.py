@@ -1,0 +1,21 @@
+"""`opwright merge`."""
+
+from __future__ import annotations
+
+import argparse
+
+from opwright.build.report import show_size
+from opwright.dist.merge import merge
+from opwright.errors import BuildError
+
+
+def run(arguments: argparse.Namespace) -> int:
+    wheels = []
+    for path in arguments.wheels:
+        inside = sorted(path.rglob("*.whl")) if path.is_dir() else [path]
+        if not inside:
+            raise BuildError(f"{path} holds no wheel. Name the wheels, or a folder of them.")
+        wheels += inside
+    for path in merge(wheels, arguments.output, arguments.split):
+        print(f"Wrote {path} ({show_size(path.stat().st_size)})")
+    return 0

@@ -1,0 +1,188 @@
+"""opwright build --export tvm-ffi, called through TVM-FFI itself."""
+
+import json
+import sys
+
+import pytest
+from support import (
+    BASELINE,
+    TESTS,
+    cli,
+    copy_project,
+    need_toolkit,
+    python,
+    run,
+    tiny_project,
+)
+
+from opwright.project.project import read_project
+from opwright.schema.evaluate import evaluate
+
+HOSTILE = 'a"b\\ */ // # ??/ \0é'
+FILES = {
+    "ops.yaml": f"""\
+describe:
+  doc: {json.dumps(HOSTILE)}
+  types:
+    T: [float32, float64]
+  args:
+    x: T[..., 2*d]
+    xs: list[T[d]]
+    weight: T[d] = None
+    text: {json.dumps("str = " + repr(HOSTILE))}
+    sizes: list[int] = [1, 2]
+    scale: float = 0.5
+  returns:
+    out: T[..., d]
+    count: int
+  require:
+    - scale > 0
+    - sum(sizes[::-1]) % 3 == 0 or text == "any"
+""",
+    "kernels/cpu/double.cc": """\
+#include <opwright/kernel.h>
+template <class T>
+void Describe(ow::Context& ctx, ow::In<T> x, ow::List<ow::In<T>> xs,
+              std::optional<ow::In<T>> weight, std::string_view text, ow::List<int64_t> sizes,
+              double scale, ow::Out<T> out, int64_t& count) {
+  OW_CHECK(text != "fail", "on ", ctx.target());
+  T* const factor = ctx.scratch<T>(1);
+  *factor = T(scale) * (weight ? (*weight)[0] : 1) + (xs.empty() ? 0 : xs[0][0]);
+  ctx.parallel_for(out.size(), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) out[i] = *factor * x[2 * i];
+  });
+  count = 100 * int64_t(text.size()) + sizes.size();
+}
+OW_KERNEL(describe, Describe);
+""",
+}
+
+
+@pytest.fixture(scope="module")
+def tvm_site(tmp_path_factory):
+    """Apart from the other tests: where it is installed, importing Paddle imports torch."""
+    folder = tmp_path_factory.mktemp("tvm")
+    run(sys.executable, "-m", "pip", "install", "--target", folder, "apache-tvm-ffi==0.1.16")
+    return folder
+
+
+def through_tvm(tvm_site, project, code, **options):
+    (module,) = (path for path in project.glob("dist/*-tvm-ffi/*.so") if "lib-" not in path.name)
+    start = f"""
+import sys; sys.modules["torch"] = sys.modules["opwright"] = None
+import numpy as np, tvm_ffi
+module = tvm_ffi.load_module("{module}")
+"""
+    return python(start + code, tvm_site, **options).splitlines()
+
+
+def test_tvm_ffi_calls_the_kernels_with_their_checks(tvm_site, tmp_path):
+    words = ["--export", "tvm-ffi", "--targets", f"{BASELINE},native"]
+    cli(
+        "build",
+        tiny_project(tmp_path, files=FILES),
+        *words,
+        env={"CXXFLAGS": "-Wall -Wextra -Werror"},
+    )
+    code = """
+x, out, w = np.ones((50, 6), "f"), np.zeros((50, 3), "f"), np.full(3, 4, "f")
+usual = dict(x=x, xs=[], weight=None, text=None, sizes=None, scale=None, out=out)
+for change in (
+    {}, dict(xs=[w, w], weight=w, text="more than seven bytes", sizes=[3], scale=2),
+    dict(text="any", sizes=()), dict(text="fail"),
+    dict(x=x[:, :5].copy()), dict(xs=[w[:2]]), dict(out=out[:49]), dict(out=None),
+    dict(weight=w.astype("d")), dict(x=np.ones((6, 50), "f").T), dict(scale=-1), dict(sizes=[1]),
+    dict(scale="2"), dict(xs=[out[0]]), dict(extra=1),
+):
+    try:
+        print(module.describe(*(usual | change).values()), np.unique(out))
+    except Exception as error:
+        print(type(error).__name__, error)
+"""
+    best = json.loads(cli("inspect", tmp_path, "--json"))["selected"]["describe"]
+    expected = [
+        f"{100 * len(HOSTILE.encode()) + 2} [0.5]",
+        "2101 [12.]",
+        "300 [0.5]",
+        f"RuntimeError describe: kernels/cpu/double.cc:6: on {best}: on {best}",
+        "ValueError describe: 'x', declared T[..., 2*d], does not fit",
+        "ValueError describe: 'out', declared T[..., d], does not fit",
+        "with the shape [49, 3]",
+        "needs a tensor",
+        "TypeError describe: 'weight'",
+        "must be contiguous",
+        "requires scale > 0",
+        "requires sum(",
+        "TypeError describe: 'scale'",
+        "shares memory with 'xs'",
+        "it takes (x, xs, weight, text, sizes, scale, out), got 8",
+    ]
+    for line, words in zip(through_tvm(tvm_site, tmp_path, code), expected, strict=True):
+        assert words in line
+
+
+EXPRESSIONS = [
+    "a // b + a % b + cdiv(a, b)",
+    "a ** 3 - (a << 2) + (a >> 1) + (a & b) - (a | b) + abs(a)",
+    "min(a, b) * max(s) + len(s) + prod(s) + s[-2]",
+    "sum(s[a:]) + 10 * sum(s[:b]) + 100 * s[::b][0]",
+    "sum(drop(s, -1)) + prod(replace(s, [0, 1], b)) + prod(broadcast(s, [1, 1, 1, 1]))",
+    "(1 if a in s and not a / b >= 1.5 else 2) + (3 if a < b <= 2 or a != 7 else 4)",
+]
+
+
+def test_exported_conditions_agree_with_the_runtimes(tvm_site, tmp_path):
+    declaration = (
+        "f{0}:\n  args:\n    a: int\n    b: int\n    s: list[int]\n    c: int\n  effects: true\n"
+    )
+    declaration += "  require: {1}\n"
+    kernel = "void F(ow::Context&, int64_t, int64_t, ow::List<int64_t>, int64_t) {}\n"
+    files = {
+        "ops.yaml": "".join(
+            declaration.format(i, json.dumps(f"{e} == c")) for i, e in enumerate(EXPRESSIONS)
+        ),
+        "kernels/cpu/double.cc": f"#include <opwright/kernel.h>\n{kernel}"
+        + "".join(f"OW_KERNEL(f{i}, F);\n" for i in range(len(EXPRESSIONS))),
+    }
+    project = tiny_project(tmp_path, files=files)
+    cli("build", project, "--export", "tvm-ffi")
+    calls = [
+        (i, a, b, evaluate(op.require[0].expr.args[0], {"a": a, "b": b, "s": (7, 2, 5)}))
+        for i, op in enumerate(read_project(project).ops.values())
+        for a in (-7, -1, 0, 2, 7)
+        for b in (-2, 1, 3)
+    ]
+    code = f"""
+for i, a, b, c in {calls}:
+    for guess in (c, c + 1):
+        try:
+            print(getattr(module, f"f{{i}}")(a, b, [7, 2, 5], guess))
+        except ValueError:
+            print("refused")
+"""
+    assert through_tvm(tvm_site, project, code) == ["None", "refused"] * len(calls)
+
+
+def test_what_cannot_be_exported_is_named_and_cuda_is_dispatched(tvm_site, tmp_path, driver):
+    need_toolkit()
+    project = copy_project(TESTS / "projects/ladder", tmp_path)
+    output = cli("build", project, "--export", "tvm-ffi", "--targets", f"{BASELINE},sm_80")
+    assert "where is not exported: it has a sparse tensor, or a result that its kernel" in output
+    # A DLPack capsule's device is changed, so that NumPy's memory claims to be on a GPU.
+    code = """
+import ctypes
+ctypes.CDLL("libcuda.so.1").cuInit(0)
+capsule = np.ones(1, "f").__dlpack__()
+pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+tensor = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+ctypes.c_int.from_address(tensor + 8).value = 2
+try:
+    module.fill(tvm_ffi.from_dlpack(capsule), None)
+except RuntimeError as error:
+    print(error)
+"""
+    assert "on sm_80: CUDA error" in through_tvm(tvm_site, project, code, env=driver("86"))[-1]
+    assert (
+        "no code for these dtypes on sm_75"
+        in through_tvm(tvm_site, project, code, env=driver("75"))[-1]
+    )

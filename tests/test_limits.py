@@ -1,0 +1,69 @@
+"""Input that is too large or malformed is refused at once, and users' text stays text."""
+
+import json
+import runpy
+import sys
+
+import pytest
+from support import KERNEL, REPOSITORY, build_site, cli, python, run, tiny_project
+
+FUZZING = runpy.run_path(str(REPOSITORY / "fuzz/parsers.py"))
+FINDINGS = []
+
+
+@pytest.mark.parametrize(("name", "data"), FINDINGS)
+def test_what_fuzzing_found_is_refused(name, data):
+    assert FUZZING["PARSERS"][name](data) is None
+
+
+@pytest.mark.parametrize("name", FUZZING["PARSERS"])
+def test_the_fuzzer_runs(name, tmp_path):
+    output = run(
+        sys.executable, REPOSITORY / "fuzz/parsers.py", name, "-runs=200", "-seed=1", cwd=tmp_path
+    )
+    assert "Done 200 " in output
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (
+            "a0: &a0 [x]\n"
+            + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 99}]\n" for i in range(6)),
+            "500000 values",
+        ),
+        ("f: &f\n  args: *f", "8 levels"),
+        ("f: " + "[" * 10**6, "8 levels"),
+        ("f: " + "x" * 3 * 10**6, "limit of 2 MiB"),
+        (f"f:\n  args:\n    x: float32[{'(' * 5000}n{')' * 5000}]", "ops.yaml:3"),
+    ],
+    ids=["aliases", "cycle", "nesting", "size", "expression"],
+)
+def test_declarations_past_the_limits(tmp_path, text, words):
+    assert words in cli("build", tiny_project(tmp_path, files={"ops.yaml": text}), status=1)
+
+
+def test_quotes_backslashes_and_comment_marks_stay_text(tmp_path):
+    text = "\"\"\" ''' \\ \\n */ /* // # ??/ {0} %s $(x) é \\"
+    declaration = {
+        "doc": text,
+        "types": {"T": ["float32"]},
+        "args": {"x": "T[n]", "s": f"str = {text!r}"},
+        "returns": {"out": "T[n]"},
+    }
+    kernel = KERNEL.replace("x, ow", "x, std::string_view s, ow").replace(
+        "  for", "  OW_CHECK(false, s);\n  for"
+    )
+    path = "kernels/cpu/a */ 'b' #%s ??=.cc"
+    files = {
+        "ops.yaml": json.dumps({"double": declaration}),
+        "kernels/cpu/double.cc": None,
+        path: kernel,
+    }
+    site = build_site(tiny_project(tmp_path, files=files))
+    compile((site / "tiny/__init__.pyi").read_text(), "stub", "exec")
+    code = "import tiny, numpy; print(tiny.double.__doc__); tiny.double(numpy.ones(1, 'f'))"
+    output = python(code, site, status=1)
+    assert output.count(f"{text}\n") >= 1
+    assert f"KernelError: {path}:5: double on " in output
+    assert f": {text} (failed check" in output
