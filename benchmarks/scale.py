@@ -47,7 +47,8 @@ start = time.process_time(); main(["build"]); print(time.process_time() - start)
 """
 PACK = f"""
 import sys; from pathlib import Path; from opwright.dist.archive import Wheel, write_wheels
-write_wheels(Path(), [Wheel("big-1", "py3-none-any", {{"big.so": Path("big")}}, {{}})], [], None); {PEAK}
+write_wheels(Path(), [Wheel("big-1", "py3-none-any", {{"big.so": Path("big")}}, {{}})], [], None)
+{PEAK}
 """
 IMPORT = "import time; start = time.perf_counter(); import many; print(time.perf_counter() - start)"
 

@@ -2,10 +2,11 @@
 
     python fuzz/parsers.py NAME [-max_total_time=60] [other options of libFuzzer]
 
-Put what it finds into FINDINGS in tests/test_limits.py.
+Keep what it finds as a test in tests/test_limits.py.
 """
 
 import contextlib
+import copy
 import io
 import json
 import struct
@@ -34,6 +35,24 @@ MANIFEST = {
         LIBRARY | {"toolkit": "13.0", "kernels": [KERNEL | {"signature": ""}], "sources": {"a": 1}}
     ],
 }
+ODD_VALUES = [
+    None,
+    True,
+    -1,
+    2**70,
+    1.5,
+    "",
+    "a:b",
+    "\ud800",
+    "9" * 5000,
+    "sm_999",
+    "gfx90a",
+    "portable",
+]
+ODD_VALUES += ["opencl", [], [[]], [None], ["x86-64"], {}, {"a": {}}, {"a": None}, {"a": ["b"]}]
+_WORDS = """n k s v x 0 1 -1 63 9223372036854775807 1e999 'a' None ... ? _ * ** + - / // % << & < ==
+( ) [ ] : , in not is or if else min( sum( len( cdiv( drop( replace( broadcast( stride( aligned("""
+WORDS = [*_WORDS.split(), "\n"]
 
 
 def declarations(data):
@@ -80,6 +99,26 @@ def manifests(data):
         by_source(manifest), by_gpu(manifest), manifest.to_json()
 
 
+def manifest_values(data):
+    """Most changes to a manifest's bytes only break its JSON. Here each pair replaces a value."""
+    manifest = copy.deepcopy(MANIFEST)
+    for place, choice in zip(data[:12:2], data[1:12:2], strict=False):
+        slots = [(manifest, key) for key in manifest]
+        for owner, key in slots:
+            if isinstance(inner := owner[key], dict | list):
+                slots += [
+                    (inner, k) for k in (inner if isinstance(inner, dict) else range(len(inner)))
+                ]
+        owner, key = slots[place % len(slots)]
+        owner[key] = copy.deepcopy(ODD_VALUES[choice % len(ODD_VALUES)])
+    manifests(json.dumps(manifest).encode())
+
+
+def expression_words(data):
+    """Likewise, each byte is a word."""
+    expressions(" ".join(WORDS[byte % len(WORDS)] for byte in data[:24]).encode())
+
+
 def fatbins(data):
     from opwright.build.binary import images_in_fatbin
 
@@ -101,10 +140,21 @@ def seeds(name):
         ],
         "manifests": [json.dumps(MANIFEST).encode()],
         "fatbins": [struct.pack("<I2xHQ", 0xBA55ED50, 16, len(entry)) + entry],
-    }[name]
+    }.get(name, [bytes(2)])
 
 
-PARSERS = {one.__name__: one for one in (declarations, expressions, targets, manifests, fatbins)}
+PARSERS = {
+    one.__name__: one
+    for one in (
+        declarations,
+        expressions,
+        expression_words,
+        targets,
+        manifests,
+        manifest_values,
+        fatbins,
+    )
+}
 
 if __name__ == "__main__":
     import atheris

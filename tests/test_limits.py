@@ -1,21 +1,49 @@
 """Input that is too large or malformed is refused at once, and users' text stays text."""
 
+import io
 import json
 import runpy
+import struct
 import sys
 
 import pytest
 from support import KERNEL, REPOSITORY, build_site, cli, python, run, tiny_project
 
+from opwright import UnavailableError
+from opwright.build.binary import images_in_fatbin
+from opwright.manifest import parse_manifest
+
 FUZZING = runpy.run_path(str(REPOSITORY / "fuzz/parsers.py"))
-FINDINGS = []
 
 
-@pytest.mark.parametrize(("name", "data"), FINDINGS)
-def test_what_fuzzing_found_is_refused(name, data):
-    assert FUZZING["PARSERS"][name](data) is None
+@pytest.mark.parametrize(
+    ("header", "size", "entry"),
+    [(0, 0, b""), (16, 2**63, b""), (16, 48, bytes(48)), (16, 8, bytes(8))],
+    ids=["never advances", "past the file", "empty image", "half an image"],
+)
+def test_a_damaged_fatbin_is_refused(header, size, entry):
+    data = struct.pack("<I2xHQ", 0xBA55ED50, header, size) + entry
+    with pytest.raises(ValueError, match="does not fit"):
+        images_in_fatbin(io.BytesIO(data), 0, len(data))
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"targets": []},
+        {"targets": ["sm_80", "x86-64"]},
+        {"images": [None]},
+        {"sources": {"a": "b"}},
+    ],
+)
+def test_a_manifest_with_a_wrong_value_is_refused(change):
+    manifest = FUZZING["MANIFEST"]
+    text = json.dumps(manifest | {"libraries": [manifest["libraries"][0] | change]})
+    with pytest.raises(UnavailableError, match="Reinstall"):
+        parse_manifest(text.encode(), "manifest.json")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FUZZING["PARSERS"])
 def test_the_fuzzer_runs(name, tmp_path):
     output = run(

@@ -28,7 +28,7 @@ from support import (
 from opwright.build import workspace
 from opwright.cli import main
 
-# Each target's image has 200 kB that cannot be compressed.
+# Each target's image has 200 kB that cannot be compressed, and the host code has a copy.
 NOISE = """\
 struct Noise {
   unsigned words[50000];
@@ -61,25 +61,25 @@ def project(tmp_path_factory):
 def test_a_group_over_the_limit_is_split_and_one_target_names_its_objects(tmp_path, driver):
     need_toolkit()
     group = 'targets = [["sm_80", "sm_86", "sm_90a"]]\nmax-library-size = '
-    output = cli("build", tiny_project(tmp_path, group + '"550kB"', FILES))
+    output = cli("build", tiny_project(tmp_path, group + '"700kB"', FILES))
     assert "so it is split into sm_80+sm_86, sm_90a" in output
     wheel = wheel_in(tmp_path / "dist")
     libraries = inspected(wheel)["libraries"]
     assert [one["images"] for one in libraries] == [["sm_80", "sm_86"], ["sm_90a"]]
-    assert max(one["bytes"] for one in libraries) < 550_000
+    assert max(one["bytes"] for one in libraries) < 700_000
     assert python(ON_GPU, unpack(wheel, tmp_path / "site"), env=driver("86")) == "[2.]\n"
     assert "] compile" not in cli("build", tmp_path)
     refusal = cli(
         "build", tiny_project(tmp_path, 'targets = "sm_90a"\nmax-library-size = "99kB"'), status=1
     )
-    assert re.search(r"Its largest objects:\n +2\d\d.\d kB  kernels/cuda/heavy.cu", refusal)
+    assert re.search(r"Its largest objects:\n +4\d\d.\d kB  kernels/cuda/heavy.cu", refusal)
 
 
 def test_an_extensions_group_is_split_only_if_it_may_be(tmp_path, torch):
     need_toolkit()
 
     def build(setting, **options):
-        tables = 'max-library-size = "400kB"\n' + TABLE + setting
+        tables = 'max-library-size = "500kB"\n' + TABLE + setting
         project_with(tmp_path, tables, {"csrc/heavy.cu": HEAVY}, '["sm_80", "sm_86"]')
         return cli("build", tmp_path, **options)
 
@@ -116,14 +116,14 @@ def test_a_paddle_extension_past_2_gib_loads_and_registers(tmp_path, paddle, dri
 def test_cudas_runtime_is_shipped_once_and_is_private(project):
     folder = project / "site/tiny"
     (runtime,) = folder.glob("lib-cuda-runtime-*")
-    assert (folder / "lib-sm_80.so").stat().st_size < 300_000 < runtime.stat().st_size
+    assert (folder / "lib-sm_80.so").stat().st_size < 500_000 < runtime.stat().st_size
     names = run("nm", "-D", "--format=just-symbols", runtime, folder / "lib-sm_80.so").split()
     assert [name for name in names if name.startswith(("cuda", "__cuda"))] == []
 
 
 def test_inspect_shows_the_space_by_source_and_the_ops_by_gpu(project):
     text, found = cli("inspect", project), inspected(project)
-    assert re.search(r"kernels/cuda/heavy.cu +6\d\d.\d kB +- +(2\d\d.\d kB *){3}\n", text)
+    assert re.search(r"kernels/cuda/heavy.cu +1.2 MB +- +(4\d\d.\d kB *){3}\n", text)
     assert re.search(r"double +- +sm_80 +sm_86 +sm_86 +sm_90a +- +-\n", text)
     assert found["gpus"]["double"]["sm_89"] == "sm_86"
     assert found["libraries"][1]["sources"]["kernels/cuda/heavy.cu"] > 200_000
@@ -157,9 +157,9 @@ def test_a_split_wheel_installs_by_extras_and_names_a_missing_one(
 
 def test_no_wheel_is_written_if_one_is_too_large(project, tmp_path):
     copy = shutil.copytree(project, tmp_path / "copy", symlinks=True)
-    write(copy, {"pyproject.toml": f'{PYPROJECT}{TARGETS}\nmax-wheel-size = "380kB"'})
+    write(copy, {"pyproject.toml": f'{PYPROJECT}{TARGETS}\nmax-wheel-size = "700kB"'})
     output = cli("build", copy, "-o", tmp_path / "dist", status=1)
-    assert re.search(r"pass --split(.|\n)*sources.*\n.* kB  kernels/cuda/heavy.cu", output)
+    assert re.search(r"pass --split(.|\n)*sources.*\n.* MB  kernels/cuda/heavy.cu", output)
     assert "tiny_sm8x" in cli("build", copy, "--split", "-o", tmp_path / "dist", status=1)
     assert list((tmp_path / "dist").iterdir()) == []
 

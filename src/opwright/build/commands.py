@@ -194,8 +194,10 @@ def compile_source(
         )
     if language == "cuda":
         command = cuda_command(space, flags, targets, isolated)
-        if space.toolkit.version >= (12, 9):  # it seeds the names of anonymous namespaces
-            command.append(f"--frandom-seed={digest(shown)}")
+        # The names of anonymous namespaces would hash the source's whole path, and a random number.
+        seed = digest(path.removeprefix(space.folder))
+        command += [f"-X{tool}=--orig_src_path_name={seed}" for tool in ("cudafe", "cicc")]
+        command += [f"--frandom-seed={seed}"] * (space.toolkit.version >= (13, 0))
         return space.compile(path, command, group_name(targets), space.toolkit, shown=shown)
     command = host_command(space, flags, targets[0], language, isolated)
     if precompiled:
