@@ -197,3 +197,12 @@ def test_bench_times_a_plugins_target(opencl_site, by_hand):
     assert re.search(
         r"double +float32 +4096 +opencl +\d", cli(*words, env={"PYTHONPATH": opencl_site})
     )
+
+
+def test_an_arrays_truth_is_its_value(opencl_site):
+    code = """
+        import numpy, opwright
+        x = opwright.to_device(numpy.array([0.0, 2.0]), "opencl")
+        print(len(x), bool(x[0]), bool(x[1]))
+    """
+    assert python(code, opencl_site) == "2 False True\n"

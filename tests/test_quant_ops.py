@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from support import BASELINE, cli, python, wheel_in
+from support import BASELINE, DECLARATION, build_site, cli, python, tiny_project, wheel_in
 
 # Paddle's eager form reads uninitialised memory in training, so a static program is the oracle.
 ORACLE = """
@@ -221,3 +221,23 @@ def test_a_changed_declaration_refuses_the_vendors_kernel(sites, tmp_path):
     assert "the declaration of c_embedding has changed since it was built, in 'args'" in output
     assert "quant_ops.c_embedding falls back to the CPU for opencl:0" in output
     assert output.endswith("[[[1.]]]\nopencl-spir\n")
+
+
+def test_an_activation_for_one_dtype_becomes_paddles_kernel(paddle, opencl_site, tmp_path):
+    kernel = """#include <opwright/kernel.h>
+    void Odd(ow::Context&, ow::In<float> x, ow::Out<float> out) { out[0] = x[0] + 100; }
+    OW_KERNEL(relu, Odd, float);
+    OW_KERNEL(conv2d, Odd, float);
+    """
+    declarations = DECLARATION.replace("double", "relu") + DECLARATION.replace("double", "conv2d")
+    files = {"ops.yaml": declarations, "kernels/cpu/double.cc": kernel}
+    code = """
+        import opwright, tiny
+        print(opwright.enable_paddle_device("opencl", tiny))
+        import paddle
+        paddle.set_device("opencl")
+        print([paddle._C_ops.relu(paddle.ones([1], t)).item() for t in ("float32", "float64")])
+    """
+    output = python(code, build_site(tiny_project(tmp_path, files=files)), opencl_site)
+    for words in ("['relu']", "[101.0, 1.0]", "tiny.conv2d does not become Paddle's kernel"):
+        assert words in output

@@ -195,7 +195,10 @@ def compile_source(
     if language == "cuda":
         command = cuda_command(space, flags, targets, isolated)
         # The names of anonymous namespaces would hash the source's whole path, and a random number.
-        seed = digest(path.removeprefix(space.folder))
+        # Through the seed, ninja and ccache also see the flags that nvcc takes from the
+        # environment.
+        hidden = (os.environ.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
+        seed = digest(" ".join([path.removeprefix(space.folder), *hidden]))
         command += [f"-X{tool}=--orig_src_path_name={seed}" for tool in ("cudafe", "cicc")]
         command += [f"--frandom-seed={seed}"] * (space.toolkit.version >= (13, 0))
         return space.compile(path, command, group_name(targets), space.toolkit, shown=shown)

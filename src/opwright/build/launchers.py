@@ -41,8 +41,10 @@ def _wanted() -> list[str]:
     if asked:
         return [] if "none" in asked else asked
     own = words_of("CXX") or ["g++"]
-    programs = {os.path.basename(os.path.realpath(shutil.which(word) or word)) for word in own}
-    if programs & {*_KNOWN}:  # the user has put one there
+    programs = [
+        os.path.basename(os.path.realpath(path)) for path in filter(None, map(shutil.which, own))
+    ]
+    if len(programs) > 1 or {*programs} & {*_KNOWN}:  # the user has put one there
         return []
     remote = ["distcc"] * bool(os.environ.get("DISTCC_HOSTS") and shutil.which("distcc"))
     return [name for name in _CACHES[: 2 - len(remote)] if shutil.which(name)][:1] + remote

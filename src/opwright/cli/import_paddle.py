@@ -52,6 +52,12 @@ def run(arguments: argparse.Namespace) -> int:
             made.append(convert(ops[name], dtypes))
         except NotImported as reason:
             refused.append(f"{name} is not imported: {reason}.")
+    present = {name for one in made for name in (one.name, one.gradient and one.gradient.name)}
+    refused += [
+        f"{name} is not imported. Import {names[name]}, whose comments say why."
+        for name in asked
+        if name.endswith("_grad") and name not in present and names[name] in present
+    ]
     if asked:
         fail_on(refused)
     gradients = {one.gradient.name for one in made if one.gradient}

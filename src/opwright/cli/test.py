@@ -7,11 +7,13 @@ import collections
 import contextlib
 import textwrap
 
+from opwright import plugins
 from opwright.build.debugging import parse_debugging
 from opwright.build.report import Reporter, table
 from opwright.cli import UsageError, words_in
 from opwright.errors import choices
 from opwright.project.project import read_project
+from opwright.runtime.listing import devices_of
 from opwright.testing import device as devices
 from opwright.testing.session import FAILED, FRAMEWORKS, PASSED, UNTESTED, Session, Verdict
 
@@ -78,6 +80,10 @@ def run(arguments: argparse.Namespace) -> int:
             folder
         ).ops
         print(f"Testing {device}", flush=True)
+        plugin = device.name.partition(":")[0]
+        plugins.toolchain(plugin)  # raises if it is broken
+        if others := [one.name for one in devices_of(plugin) if one.name != device.name]:
+            print(f"note: to test another device, name it: {', '.join(others)}")
         for row, verdict in devices.table_verdicts(device, arguments.timeout):
             report.add(row, {device.name: verdict})
         if not has_ops and "portable" not in device.targets:

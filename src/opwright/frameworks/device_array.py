@@ -101,6 +101,14 @@ class DeviceArray(_native.Array):
         part = layout[items if any(item is ... for item in items) else (*items, ...)]
         return over(self._fields()[0], part.ctypes.data, self.dtype, part.shape, part.strides, self)
 
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array with no dimensions has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise ArgumentError(
             f"this array is on {self.device}. Call x.numpy() for a copy on the host."

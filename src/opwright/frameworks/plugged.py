@@ -78,7 +78,11 @@ def device_named(text: str) -> Device | None:
 def describe(device: Device) -> Description:
     plugin = plugin_of(device)
     name, targets, memory, in_use = _native.describe_device(device)
-    own = re.findall(r"[^\s,]+", targets.decode(errors="replace").lower()) or [plugin.name]
+    own = re.findall(r"[^\s,]+", targets.decode(errors="replace").lower())
+    if not own:
+        from opwright import plugins
+
+        own = [plugins.toolchain(plugin.name).targets[0]]
     return Description(
         name.decode(errors="replace"), (*own, *["portable"] * plugin.runs_programs), memory, in_use
     )

@@ -123,7 +123,10 @@ def _folders(parts: tuple[str, ...], language: str) -> tuple[str, tuple[Target, 
             [*_DEVICES, *plugins.names()],
             f"Move it into kernels/{usual}/{install}. Shared code goes in headers.",
         )
-        raise TargetError(f"a source must be under kernels/cpu/, cuda/, hip/ or portable/. {hint}")
+        raise TargetError(
+            "a source must be under kernels/cpu/, cuda/, hip/, portable/ or a plugin's device. "
+            f"{hint}"
+        )
     if usual != "cpu" and device not in (usual, "hip"):
         what = {"cpu": "the CPU", "portable": "every device"}.get(device, device)
         raise TargetError(

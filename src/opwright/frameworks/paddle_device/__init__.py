@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from opwright import _native
 from opwright.errors import ArgumentError, UnavailableError
@@ -22,28 +23,31 @@ _enabled: dict[str, Calls] = {}  # Paddle keeps their callbacks for good
 _FLAGS = ("-O1", "-DPADDLE_WITH_CUSTOM_DEVICE", "-DPADDLE_WITH_CUSTOM_KERNEL")
 
 
-def _pairings(modules: Sequence[ModuleType], paddle: Path) -> Iterator[signatures.Pairing]:
-    kernels = signatures.paddle_kernels(paddle) if modules else {}
+def _operators(modules: Sequence[ModuleType]) -> Iterator[Any]:
     for module in modules:
-        operators = [
-            _native.bound_op(getattr(module, name)) for name in getattr(module, "__all__", ())
-        ]
-        if not any(operators):
+        found = [_native.bound_op(getattr(module, name)) for name in getattr(module, "__all__", ())]
+        if not any(found):
             raise ArgumentError(
-                f"enable_paddle_device takes imported modules of declared ops, got {module!r:.80}"
+                f"enable_paddle_device takes imported modules of declared ops, got {module!r:.80}. "
+                "For a package that extends another, pass the other."
             )
-        for operator in filter(None, operators):
-            if declared := kernels.pop(operator.op.name.replace("_", ""), None):
-                try:
-                    yield signatures.Pairing(operator, signatures.pair(operator.op, declared))
-                except signatures.Mismatch as reason:
-                    warnings.warn(
-                        f"{operator.qualified} does not become Paddle's kernel of that name: "
-                        f"{reason}. "
-                        "opwright import-paddle prints Paddle's declaration.",
-                        RuntimeWarning,
-                        stacklevel=3,
-                    )
+        yield from filter(None, found)
+
+
+def _pairing(operator: Any, declared: str | None, device: plugged.Device) -> signatures.Pairing:
+    if declared is None:
+        raise signatures.Mismatch("Paddle's headers do not declare it under that name")
+    op = operator.op
+    try:
+        parameters = signatures.pair(op, declared)
+    except signatures.Mismatch as reason:
+        raise signatures.Mismatch(
+            f"{reason}. Paddle's takes ({' '.join(declared.split())})"
+        ) from None
+    usable = [c for c in range(len(op.combinations)) if operator.choose(device, c).winner]
+    if not usable:
+        raise signatures.Mismatch("it has no kernel that runs there")
+    return signatures.Pairing(operator, parameters, signatures.dtypes_for(op, parameters, usable))
 
 
 def enable_paddle_device(name: str, *modules: ModuleType) -> list[str]:
@@ -60,7 +64,14 @@ def enable_paddle_device(name: str, *modules: ModuleType) -> list[str]:
             "Paddle is already imported, and it looks for devices only then. Call "
             "opwright.enable_paddle_device once, before anything imports paddle."
         )
-    pairings = list(_pairings(modules, paddle))
+    kernels = signatures.paddle_kernels(paddle) if modules else {}
+    pairings, left_out = list[signatures.Pairing](), {}
+    for operator in {one.op.name: one for one in reversed(list(_operators(modules)))}.values():
+        try:
+            declared = kernels.get(operator.op.name.replace("_", ""))
+            pairings.insert(0, _pairing(operator, declared, (plugin.type, 0)))
+        except signatures.Mismatch as reason:
+            left_out[operator] = reason
     library = paddle_shim.compiled(
         paddle,
         signatures.source(plugin.name, pairings).encode(),
@@ -89,4 +100,9 @@ def enable_paddle_device(name: str, *modules: ModuleType) -> list[str]:
     calls.connect(str(library))
     if imported.get_device().startswith(f"{plugin.name}:"):  # loading it has made it the default
         imported.set_device("cpu")
+    theirs = imported.base.core._get_registered_phi_kernels() if left_out else ()
+    for operator, why in left_out.items():
+        if operator.op.name in theirs:
+            message = f"{operator.qualified} does not become Paddle's kernel of that name: {why}."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
     return [one.operator.op.name for one in pairings]

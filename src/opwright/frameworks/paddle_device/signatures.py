@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from opwright.frameworks.operator import Operator
 from opwright.schema.model import Kind, Op, Param
 
 _DECLARATION = re.compile(r"void\s+(\w+)Kernel\(\s*const\s+Context&\s*\w+,([^(){};]*)\)\s*[;{]")
+_MACRO = re.compile(r"^#define (\w+)\(([\w\s,]+)\)(.*)", re.MULTILINE)
 _INPUTS = ("DenseTensor", "paddle::optional<DenseTensor>")
 _KINDS = {
     **dict.fromkeys(("int", "int32_t", "int64_t"), (Kind.INT,)),
@@ -61,6 +62,19 @@ class Parameter(NamedTuple):
 class Pairing(NamedTuple):
     operator: Operator
     parameters: list[Parameter]  # in the kernel's order
+    dtypes: list[str]  # of its first tensor. Paddle runs any other on the CPU
+
+
+def _expanded(text: str) -> str:
+    """With the uses of its macros written out: they declare Paddle's activations."""
+    text = text.replace("\\\n", " ")
+    for name, parameters, body in _MACRO.findall(text):
+        for use in re.findall(rf"^{name}\(([^()]*)\)", text, re.MULTILINE):
+            own = body
+            for parameter, word in zip(parameters.split(","), use.split(","), strict=False):
+                own = re.sub(rf"\b{parameter.strip()}\b(##)?", word.strip(), own)
+            text += f"\n{own}"
+    return text
 
 
 def paddle_kernels(paddle: Path) -> dict[str, str]:
@@ -72,7 +86,7 @@ def paddle_kernels(paddle: Path) -> dict[str, str]:
     return {
         name.lower(): rest
         for text in texts
-        for name, rest in _DECLARATION.findall(re.sub(r"//.*", "", text))
+        for name, rest in _DECLARATION.findall(_expanded(re.sub(r"//.*", "", text)))
     }
 
 
@@ -121,11 +135,18 @@ def pair(op: Op, declared: str) -> list[Parameter]:
     return parameters
 
 
-def _kernel(number: int, device: str, op: Op, parameters: Sequence[Parameter]) -> str:
+def dtypes_for(op: Op, parameters: Sequence[Parameter], combinations: Iterable[int]) -> list[str]:
+    """Paddle chooses a kernel by the dtype of its first tensor."""
+    first = next(one.param.tensor for one in parameters if one.param.tensor)
+    return list(dict.fromkeys(first.dtype(op.types(c)) for c in combinations))
+
+
+def _kernel(number: int, device: str, pairing: Pairing) -> str:
+    op, parameters = pairing.operator.op, pairing.parameters
     tensors = [one for one in parameters if one.param.tensor]
     first = tensors[0].param.tensor
     assert first
-    dtypes = dict.fromkeys(_CXX[first.dtype(op.types(c))] for c in range(len(op.combinations)))
+    dtypes = [_CXX[dtype] for dtype in pairing.dtypes]
     # Paddle takes every tensor to be of the kernel's dtype and on its device, unless it is told.
     notes = []
     for method, is_output in (("InputAt", False), ("OutputAt", True)):
@@ -153,15 +174,13 @@ def _kernel(number: int, device: str, op: Op, parameters: Sequence[Parameter]) -
 
 
 def source(device: str, pairings: Sequence[Pairing]) -> str:
-    kernels = (
-        _kernel(number, device, one.operator.op, one.parameters)
-        for number, one in enumerate(pairings)
-    )
+    kernels = (_kernel(number, device, one) for number, one in enumerate(pairings))
+    own = {one.operator.op.name: one.dtypes for one in pairings}
     headers = (Path(__file__).with_name(name).read_text() for name in ("bridge.h", "on_host.h"))
     stand_ins = (
         f"PD_REGISTER_PLUGIN_KERNEL({name}, {device}, ALL_LAYOUT, on_host::{name}, "
-        f"{', '.join(_CXX[dtype] for dtype in dtypes.split())}) {{}}"
+        f"{', '.join(rest)}) {{}}"
         for name, dtypes in _ON_HOST.items()
-        if all(one.operator.op.name != name for one in pairings)
+        if (rest := [_CXX[dtype] for dtype in dtypes.split() if dtype not in own.get(name, ())])
     )
     return "\n".join([f'#define OW_DEVICE_NAME "{device}"', *headers, *kernels, *stand_ins])

@@ -24,7 +24,7 @@ typedef struct {
   uint32_t size;
   uint32_t reserved;
   char name[256];
-  char targets[256]; /* those that run here, best first, between commas. Empty: the plugin's name */
+  char targets[256]; /* those that run here, best first, between commas. Empty: the default one */
   uint64_t memory;
   uint64_t memory_in_use; /* allocated and not released */
 } OwDeviceInfo;
