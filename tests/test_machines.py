@@ -72,6 +72,9 @@ def test_sccache_hits_in_another_checkout(tmp_path):
     finally:
         run("sccache", "--stop-server", env=env)
     assert sum(stats["cache_hits"]["counts"].values()) == 2
+    assert contents(wheel_in(tmp_path / "a/dist")) == contents(wheel_in(tmp_path / "b/dist"))
+    (debug,) = tmp_path.glob("b/build/opwright/libraries/*.debug")
+    assert str(tmp_path) not in run("readelf", "--debug-dump=info", debug)
     assert python(DOUBLED, sites[1]) == "[2.0, 4.0]\n"
 
 

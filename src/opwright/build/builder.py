@@ -90,7 +90,7 @@ def build(project: Project, options: Options, reporter: Reporter) -> Iterator[Bu
         for part in parts:
             part.plan(groups)
         write_commands(space)
-        launchers = find_launchers(reporter)
+        launchers = find_launchers(project.root, space.compiler, reporter)
         if launchers.names:
             reporter.say(f"Compiling through {' and '.join(launchers.names)}")
         schedule = Schedule(space, options.jobs, launchers, reporter)

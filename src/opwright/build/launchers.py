@@ -6,9 +6,11 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from opwright.build.compiler import ask, words_of
+from opwright.build.compiler import Compiler, ask, words_of
 from opwright.build.report import Reporter
 from opwright.errors import BuildError, choices
 
@@ -25,6 +27,13 @@ class Launchers:
     cuda: str = ""
     environment: dict[str, str] = field(default_factory=dict)
     remote_jobs: int = 0
+    flags: dict[str, list[str]] = field(default_factory=dict)  # more, for each kind of compiler
+
+    def adapted(self, tool: str, command: Sequence[str]) -> list[str]:
+        # sccache runs nvcc's parts itself, in a folder of its own.
+        words = [w for w in command if w != "--objdir-as-tempdir" or "sccache" not in self.names]
+        at = words.index("-MD")
+        return [*words[:at], *self.flags.get(tool, ()), *words[at:]]
 
 
 def _wanted() -> list[str]:
@@ -68,7 +77,15 @@ def _unwritable(name: str) -> str | None:
     return None
 
 
-def find_launchers(reporter: Reporter) -> Launchers:
+def _for_sccache(root: Path, compiler: Compiler) -> dict[str, list[str]]:
+    """It does not pass PWD on, so the project's folder is hidden by flags that it does not hash."""
+    hide = f"-fdebug-prefix-map={root}=."
+    host = ["-Xpreprocessor", hide] if compiler.family == "gcc" else ["-fdebug-compilation-dir=."]
+    cuda = [f"-Xcompiler={hide}"] * bool(re.fullmatch(r"[\w/.+-]+", str(root)))
+    return {"host": host + ["-fno-working-directory"] * (compiler.family == "gcc"), "cuda": cuda}
+
+
+def find_launchers(root: Path, compiler: Compiler, reporter: Reporter) -> Launchers:
     found = Launchers()
     for name in sorted(_wanted()):
         path = os.path.abspath(shutil.which(name) or name)
@@ -85,6 +102,8 @@ def find_launchers(reporter: Reporter) -> Launchers:
         if name == "ccache":
             own = ask([name, "-k", "sloppiness"]).strip()
             found.environment["CCACHE_SLOPPINESS"] = ",".join(filter(None, [own, _SLOPPINESS]))
+        if name == "sccache":
+            found.flags = _for_sccache(root, compiler)
         if name == "distcc":
             found.remote_jobs = int(ask([name, "-j"]).split()[0])
     return found

@@ -95,12 +95,12 @@ class Ninja:
         self._aliased = os.path.isabs(folder) and "ccache" in launchers.names
 
     def _command(self, step: Step) -> str:
-        """A launcher comes from the environment, so that using one rebuilds nothing."""
+        """A launcher comes from the environment, so that turning ccache on rebuilds nothing."""
         if step.tool not in ("host", "cuda"):
             return shlex.join(step.command)
         words = [
             word.replace(self.folder, _ALIAS) if self._aliased and step.output not in word else word
-            for word in step.command
+            for word in self.launchers.adapted(step.tool, step.command)
         ]
         variable = f"OPWRIGHT_{step.tool.upper()}_LAUNCHER"
         return f'${{{variable}:+"${variable}"}} {shlex.join(words)}'
