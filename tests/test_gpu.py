@@ -4,7 +4,7 @@ import re
 import sys
 
 import pytest
-from support import REPOSITORY, TESTS, build_site, cli, copy_project, run
+from support import REPOSITORY, TESTS, build_site, cli, copy_project, python, run
 
 import opwright
 from opwright.targets.driver import probe_apart
@@ -104,3 +104,14 @@ def test_the_examples_kernels(example_folder):
     site = build_site(project, "--targets", "native")
     output = run(sys.executable, "-m", "pytest", "-m", "gpu", cwd=project, env={"PYTHONPATH": site})
     assert "skipped" not in output.splitlines()[-1]
+
+
+def test_checks_and_recordings_reach_gpu_memory(gpus, tmp_path, torch):
+    site = build_site(copy_project(TESTS / "projects/faults", tmp_path), "--targets", "native")
+    code = "import faults, torch; faults.root(torch.tensor([4.0, -1], device='cuda'))"
+    env = {"OPWRIGHT_CHECK": "nan,bounds", "OPWRIGHT_RECORD": tmp_path / "calls"}
+    assert "it made a NaN, in out[1]" in python(code, site, env=env, status=1)
+    env = {"PYTHONPATH": site, "OPWRIGHT_CHECK": 0}
+    output = cli("replay", tmp_path / "calls", "--compare", "cpu", env=env)
+    assert "on sm_" in output
+    assert output.count("out = float32[2] {2, nan}") == 2

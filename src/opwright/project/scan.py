@@ -19,6 +19,7 @@ _COMMENT_OR_STRING = re.compile(
 )
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
 _KERNEL = re.compile(r"\bOW_KERNEL\s*\(\s*(\w+)[^,]*,\s*([\w:]*)")
+_RESULT, _BODY = re.compile(r"[\w>&*]\s+$"), re.compile(r"\s*\([^;{}]*\)\s*(noexcept\s*)?{")
 _WRAPPED = re.compile(r"^[ \t]*#[ \t]*define(?:[^\n]|\\\n)*?\bOW_KERNEL\b", re.MULTILINE)
 
 
@@ -38,9 +39,10 @@ def place(file: str, text: str, position: int) -> str:
 def definition_of(function: str, texts: Mapping[str, str]) -> str | None:
     name = function.rpartition(":")[2]
     for file, text in texts.items():
-        for found in re.finditer(rf"{name}\s*\([^;{{}}]*\)\s*{{", text) if name else ():
-            if re.search(r"[\w>&*]\s+$", text[max(found.start() - 40, 0) : found.start()]):
-                return place(file, text, found.start())
+        at = -1
+        while name and (at := text.find(name, at + 1)) >= 0:
+            if _BODY.match(text, at + len(name)) and _RESULT.search(text, max(at - 40, 0), at):
+                return place(file, text, at)
     return None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import keyword
 import re
 import shlex
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from opwright.project.toml import Section
@@ -46,7 +46,7 @@ class Flags:
     hipcc_flags: tuple[str, ...] = ()
 
     def __add__(self, other: Flags) -> Flags:
-        return Flags(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        return Flags(**{key: own + getattr(other, key) for key, own in vars(self).items()})
 
 
 @dataclass(frozen=True)
