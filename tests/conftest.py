@@ -3,6 +3,7 @@
 import fcntl
 import importlib
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -26,9 +27,16 @@ from support import (
 from opwright.targets.dialects import STANDARD_VARIABLES
 
 for name in [*os.environ]:
-    if name.startswith("OPWRIGHT_") or name in (*STANDARD_VARIABLES, "OMP_NUM_THREADS", "GLOG_v"):
+    if name.startswith("OPWRIGHT_") or name in (
+        *STANDARD_VARIABLES,
+        "OMP_NUM_THREADS",
+        "GLOG_v",
+        "CCACHE_DIR",
+        "DISTCC_HOSTS",
+    ):
         del os.environ[name]
-os.environ["OPWRIGHT_LAUNCHER"] = "none"  # so that it does not matter which are installed
+if not shutil.which("ccache"):  # through which the tests share their objects
+    os.environ["OPWRIGHT_LAUNCHER"] = "none"
 os.environ |= {"JAX_NUM_CPU_DEVICES": "2", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 

@@ -21,6 +21,7 @@ REPOSITORY = TESTS.parent
 BASELINE = "x86-64" if platform.machine() == "x86_64" else "aarch64"
 on_x86 = pytest.mark.skipif(BASELINE != "x86-64", reason="needs an x86-64 CPU")
 
+UNCACHED = {"OPWRIGHT_LAUNCHER": "none"}
 PYPROJECT = """\
 [build-system]
 requires = ["opwright"]
@@ -197,4 +198,4 @@ def wrapper(folder, script):
         f'#!/bin/sh\ncase "$*" in *"-c kernels/"*) {script};; esac\nexec {need_tool("g++")} "$@"\n'
     )
     write(folder, {"cxx": text}).joinpath("cxx").chmod(0o755)
-    return {"CXX": str(folder / "cxx")}
+    return {"CXX": str(folder / "cxx"), **UNCACHED}

@@ -16,6 +16,7 @@ from support import (
     KERNEL,
     PYPROJECT,
     REPOSITORY,
+    UNCACHED,
     build_site,
     cli,
     need_module,
@@ -134,6 +135,7 @@ def test_a_disk_that_fills_leaves_nothing_half_done(tmp_path, room):
     done = subprocess.run(
         [sys.executable, "-B", "-m", "opwright", "build", tiny_project(tmp_path)],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+        env=os.environ | UNCACHED,
         capture_output=True,
         text=True,
     )

@@ -137,6 +137,7 @@ def test_a_debugger_stops_in_the_kernel(
     assert value in output
 
 
+@pytest.mark.slow
 def test_a_debugger_stops_in_paddles_own_kernel(paddle, tmp_path):
     code = "import paddle; paddle.nn.functional.layer_norm(paddle.ones([2, 3]), 3)"
     output = debug(tmp_path, "paddle.layer_norm", "gdb", "--", sys.executable, "-c", code)
@@ -216,7 +217,7 @@ def test_a_debug_build_has_variables(sanitized, debugger):
     )
     assert re.search(r"\$\d = float32\[3\] \{4, 9, 16\}", output), output
     assert re.search(r"\$\d = 3\n", output)
-    assert "later.allocate({1})" in output
+    assert "const int64_t n = x.size();" in output
 
 
 def test_sanitizers_are_preloaded_and_name_the_line(sanitized, tmp_path):

@@ -279,6 +279,7 @@ dynamic = ["version"]
 """
 
 
+@pytest.mark.slow
 def test_into_ships_the_same_under_old_and_new_setuptools(tmp_path, bare, torch):
     files = {"pyproject.toml": SETUPTOOLS + TABLE, "src/pkg/__init__.py": ""}
     project = project_with(tmp_path / "project", files=files)

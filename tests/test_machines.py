@@ -181,7 +181,15 @@ def conda(folder, *packages):
 @pytest.mark.slow
 def test_conda_forges_compiler_gives_manylinux_2_28(tmp_path):
     tools = conda(tmp_path / "tools", "gxx_linux-64=13", "sysroot_linux-64=2.28")
-    project = tiny_project(tmp_path / "tiny", 'targets = ["x86-64", "sm_80"]', CUDA)
+    loop = (
+        "  ctx.parallel_for(9, 1, [&](int64_t, int64_t) { OW_CHECK(x.size(), "
+        "std::to_string(1.5)); });\n  for"
+    )
+    threaded = "#include <string>\n" + KERNEL.replace("Context&", "Context& ctx").replace(
+        "  for", loop
+    )
+    files = CUDA | {"kernels/cpu/double.cc": threaded}
+    project = tiny_project(tmp_path / "tiny", 'targets = ["x86-64", "sm_80"]', files)
     env = {"CXX": tools / "bin/x86_64-conda-linux-gnu-g++"}
     site = build_site(project, "--platform", "manylinux_2_28", env=env)
     wheel = wheel_in(project / "dist")
@@ -201,6 +209,7 @@ def test_conda_forges_compiler_gives_manylinux_2_28(tmp_path):
         wheel,
     )
     shutil.rmtree(tools)
+    assert "1.5" in python(DOUBLED.replace("1., 2.", ""), site, status=1)
     assert python(DOUBLED, site) == "[2.0, 4.0]\n"
 
 

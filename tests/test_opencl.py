@@ -67,6 +67,7 @@ def by_hand(tmp_path_factory, opencl_site):
     return build_site(project, env={"PYTHONPATH": opencl_site})
 
 
+@pytest.mark.slow
 def test_the_suite_passes_with_a_gpus_groups(opencl_site, tmp_path):
     """PoCL would otherwise give each row to one work-item."""
     env = {"PYTHONPATH": opencl_site, "OPWRIGHT_OPENCL_GROUP": 8}

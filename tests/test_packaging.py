@@ -11,6 +11,7 @@ from support import (
     BASELINE,
     KERNEL,
     PYPROJECT,
+    UNCACHED,
     cli,
     contents,
     copy_project,
@@ -116,6 +117,7 @@ def test_a_wheel_built_from_the_sdist_is_the_same(project, wheel, tmp_path):
         "-o",
         tmp_path,
         project,
+        env=UNCACHED,
     )
     with tarfile.open(tmp_path / "tiny_ops-1.0rc1.tar.gz") as sdist:
         names = {name.partition("/")[2] for name in sdist.getnames()}

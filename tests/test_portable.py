@@ -247,7 +247,7 @@ def test_projects_share_the_objects_of_opwrights_own_sources(tmp_path, mixed):
     assert python(DOUBLED, build_site(project)) == "[2.0, 4.0]\n"
 
 
-@pytest.mark.parametrize("target", ["sm_80", "gfx90a"])
+@pytest.mark.parametrize("target", ["sm_80", pytest.param("gfx90a", marks=pytest.mark.slow)])
 def test_every_part_compiles_for_gpus_without_a_warning(tmp_path, target):
     need_toolkit() if target == "sm_80" else need_tool("hipcc")
     site = build_site(strict_copy(tmp_path), "--targets", target)

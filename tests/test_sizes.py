@@ -13,6 +13,7 @@ from support import (
     DOUBLED,
     KERNEL,
     PYPROJECT,
+    UNCACHED,
     build_site,
     cli,
     contents,
@@ -42,7 +43,7 @@ __device__ Noise noise;
 HEAVY = NOISE + "namespace { __global__ void Idle() {} }\n"
 HEAVY += "void Launch() { Idle<<<1, 1>>>(); }\n"
 FILES = {"kernels/cuda/double.cu": KERNEL, "kernels/cuda/heavy.cu": HEAVY, "src/helper.py": ""}
-TARGETS = f'targets = ["{BASELINE}", "sm_80", "sm_86", "sm_90a"]'
+TARGETS = f'targets = ["{BASELINE}", "sm_86", "sm_80", "sm_90a"]'
 ON_GPU = "import tiny, gpu_tensors; print(tiny.double(gpu_tensors.Tensor(0)).array)"
 
 
@@ -169,7 +170,9 @@ def parts(project, tmp_path_factory):
     """From other folders, as other machines would build them."""
     folder = tmp_path_factory.mktemp("parts")
     for name, targets in {"1": "sm_90a,sm_80", "2 é": f"sm_86,{BASELINE}"}.items():
-        cli("build", tiny_project(folder / name, TARGETS, FILES), "--targets", targets)
+        cli(
+            "build", tiny_project(folder / name, TARGETS, FILES), "--targets", targets, env=UNCACHED
+        )
     return sorted(folder.glob("*/dist/*.whl"))
 
 
@@ -182,6 +185,7 @@ def test_merged_parts_are_the_wheel_of_one_machine(project, parts, tmp_path):
     assert python(DOUBLED, unpack(merged, tmp_path / "site")) == "[2.0, 4.0]\n"
 
 
+@pytest.mark.slow
 def test_an_extensions_parts_merge_too(tmp_path, torch):
     need_toolkit()
     tables = TABLE + WHEN + 'target = "cuda"\nsources = ["csrc/two.cpp"]'
@@ -233,3 +237,8 @@ def test_a_hostile_wheel_writes_nothing(parts, tmp_path, name):
     for words in (["merge", path, parts[1], "-o", tmp_path / "out/dist"], ["inspect", path]):
         assert re.search("outside the wheel|not the name of a file", cli(*words, status=1))
     assert [one for one in tmp_path.rglob("*") if one.is_file()] == [path]
+
+
+def test_a_debug_part_is_not_merged_into_a_release(parts, tmp_path):
+    cli("build", tiny_project(tmp_path, TARGETS, FILES), "--targets", BASELINE, "--debug")
+    assert "--debug" in cli("merge", parts[0], tmp_path / "dist", "-o", tmp_path / "out", status=1)

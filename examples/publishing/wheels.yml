@@ -47,3 +47,7 @@ jobs:
         with:
           name: wheels
           path: dist
+      - uses: actions/upload-artifact@v4
+        with:
+          name: symbols
+          path: parts/*/*.symbols.zip

@@ -16,7 +16,7 @@ from opwright.errors import BuildError, Error, choices
 from opwright.project.project import Project, read_project
 
 Settings = Mapping[str, str | list[str]] | None
-_KEYS = ("targets", "jobs", "platform", "machine", "debug", "sanitize")
+_KEYS = ("targets", "jobs", "platform", "machine", "debug", "sanitize", "symbols")
 _TRUE = ("", "1", "true", "yes", "on")
 
 
@@ -29,11 +29,15 @@ def _project() -> Iterator[Project]:
         raise SystemExit(f"error: {error}") from None
 
 
-def _options(settings: Settings) -> Options:
-    given = {
+def _given(settings: Settings) -> dict[str, str]:
+    return {
         key.lstrip("-"): v if isinstance(v, str) else ",".join(v)
         for key, v in (settings or {}).items()
     }
+
+
+def _options(settings: Settings) -> Options:
+    given = _given(settings)
     for key in given.keys() - set(_KEYS):
         raise BuildError(f"-C {key} is not a setting of opwright. {choices(key, _KEYS)}")
     jobs = given.get("jobs")
@@ -74,8 +78,13 @@ def build_wheel(
     wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
 ) -> str:
     with _project() as project:
+        kept = _given(config_settings).get("symbols")
         return wheel.build_wheel(
-            project, Path(wheel_directory), _options(config_settings), Reporter()
+            project,
+            Path(wheel_directory),
+            _options(config_settings),
+            Reporter(),
+            symbols=Path(kept) if kept else None,
         ).name
 
 

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -112,6 +112,7 @@ class Manifest:
     libraries: list[Library]
     sources: str | None = None  # a digest of what it was built from
     max_wheel_size: int | None = None
+    listed: list[str] | None = None  # the project's own targets, which this build may not have used
 
     @property
     def is_extension(self) -> bool:
@@ -136,20 +137,23 @@ class Manifest:
         return op
 
 
-def in_order(libraries: Iterable[Library]) -> list[Library]:
-    """The same order however the targets were listed, or shared out between machines."""
+def in_order(libraries: Sequence[Library], listed: Sequence[str] = ()) -> list[Library]:
+    """However they were shared out between machines: as `listed`, if that has them all."""
+    places = {name: place for place, name in reversed(list(enumerate([*listed, "portable"])))}
+    is_listed = all(library.targets[0] in places for library in libraries)
 
     def key(library: Library) -> tuple[object, ...]:
         targets = [] if library.device else list(map(parse_target, library.targets))
         kind = targets[0].device if targets else ""
         levels = [(target.ptx, target.level, target.suffix) for target in targets]
         place = ("cpu", "cuda", "hip", "", "portable").index(kind)
-        return place, levels, library.targets, library.toolkit_version or (0, 0)
+        own = places[library.targets[0]] if is_listed and kind != "portable" else len(listed)
+        return own, place, levels, library.targets, library.toolkit_version or (0, 0)
 
     return sorted(libraries, key=key)
 
 
-def extension_ops(libraries: Iterable[Library]) -> dict[str, Declared]:
+def extension_ops(libraries: Sequence[Library]) -> dict[str, Declared]:
     places = {k.op: k.source.rpartition(":") for one in in_order(libraries) for k in one.kernels}
     return {name: Declared(at[0], int(at[2]), {}) for name, at in sorted(places.items())}
 

@@ -41,6 +41,7 @@ class Options:
     only_here: bool = False  # leave out the targets that this machine cannot run
     machine: str | None = None  # the processor to build for, if it is not this one
     timings: bool = False
+    own_cxx: frozenset[str] = frozenset()  # the libraries that get a copy of libstdc++
     debugging: Debugging = field(default_factory=Debugging)
 
 
@@ -80,7 +81,7 @@ def build(project: Project, options: Options, reporter: Reporter) -> Iterator[Bu
     coverage.check_sources(project)
     cache.limit()  # a mistake in it should not wait for the compilers
     with workspace(project.root, reporter, options.machine) as space:
-        space.debugging = options.debugging
+        space.debugging, space.own_cxx = options.debugging, options.own_cxx
         parts = parts_of(project, space, reporter)
         selection = (
             _select(project, parts, options, space, reporter) if parts else Selection([], "")

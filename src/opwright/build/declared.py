@@ -81,10 +81,10 @@ class DeclaredPart:
         ops = [op for op in project.ops.values() if op.name not in project.extended]
         declared = {op.name: Declared(op.at.file, op.at.line, json.loads(op.written)) for op in ops}
         served = {kernel.op for library in libraries for kernel in library.kernels}
-        for name, base in sorted(project.extended.items()):
+        for name, base in project.extended.items():
             if name in served:
                 declared[name] = dataclasses.replace(base.ops[name], extends=base.module)
-        manifest = make_manifest(project, project.module, declared, libraries)
+        manifest = make_manifest(project, self.space, project.module, declared, libraries)
         shipped = [*binaries.values(), *map(read_binary, self.companions)]
         return Module(manifest, module_text(project.module, ops), stub_text(ops), shipped)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Protocol
 import opwright
 from opwright import manifest
 from opwright.build.binary import Binary
+from opwright.build.compiler import environment_flags
 from opwright.build.report import show_size
 from opwright.build.sizes import bytes_by_source, largest
 from opwright.build.workspace import Workspace
@@ -17,7 +19,7 @@ from opwright.errors import BuildError
 from opwright.manifest import Declared, Kernel, Library, Linkage, Manifest
 from opwright.project.inputs import source_digest
 from opwright.project.project import Project
-from opwright.targets.names import Group, Target, group_name
+from opwright.targets.names import Group, Target, TargetError, group_name, parse_targets
 from opwright.targets.rules import show_version
 
 
@@ -111,16 +113,32 @@ def describe_library(
     )
 
 
+def _listed(project: Project) -> list[str]:
+    names = []
+    for entry in project.settings.targets or ():
+        for word in [entry] if isinstance(entry, str) else entry:
+            with contextlib.suppress(TargetError):  # such as `native`, which has no fixed meaning
+                names += [target.name for target in parse_targets(word)]
+    return names
+
+
 def make_manifest(
-    project: Project, module: str, ops: dict[str, Declared], libraries: list[Library]
+    project: Project,
+    space: Workspace,
+    module: str,
+    ops: dict[str, Declared],
+    libraries: list[Library],
 ) -> Manifest:
+    defines = [flag for flag in environment_flags() if flag.startswith(("-D", "-U"))]
+    sources = source_digest(project, [*defines, *space.debugging.host_flags()])
     return Manifest(
         module,
         project.name,
         project.version,
         opwright.__version__,
         ops,
-        manifest.in_order(libraries),
-        source_digest(project),
+        libraries,
+        sources,
         project.settings.max_wheel_size,
+        _listed(project),
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 from opwright import symbols
 from opwright.build.binary import Binary
 from opwright.build.report import Reporter
+from opwright.build.workspace import digest
 from opwright.files import replacing
 
 
@@ -30,7 +31,9 @@ def write_archive(binaries: Sequence[Binary], wheel: Path, folder: Path) -> Path
         for binary in binaries
         if binary.build_id and binary.symbols
     }
-    path = folder / f"{wheel.stem}{symbols.ARCHIVE_SUFFIX}"
+    # The parts of one wheel share its name.
+    targets = digest(" ".join(sorted(binary.path.name for binary in binaries)))
+    path = folder / f"{wheel.stem}-{targets}{symbols.ARCHIVE_SUFFIX}"
     if not files:
         return None
     if zipfile.is_zipfile(path):

@@ -42,7 +42,7 @@ class Workspace:
     """Tools run in the project's folder with relative paths, so its own path never reaches them."""
 
     def __init__(self, root: Path, folder: str, machine: str | None = None) -> None:
-        self.debugging = Debugging()
+        self.debugging, self.own_cxx = Debugging(), frozenset[str]()
         self.root, self.folder, self._machine = root, folder, machine
         self.steps: dict[str, Step] = {}  # by output
         self.sources: dict[str, str] = {}  # for each object of the project's own, its source
@@ -144,6 +144,8 @@ class Workspace:
     ) -> Path:
         """Plan a library. Names in each of `folders` are kept apart; those in `shared` are not."""
         output = f"{self.folder}/libraries/{name}"
+        if name in self.own_cxx:
+            command = [*command, "-static-libstdc++", "-Wl,--exclude-libs,libstdc++.a"]
         job = {
             "output": output,
             "command": command,

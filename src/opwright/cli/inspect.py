@@ -21,7 +21,7 @@ from opwright.runtime.choose_library import choose_library
 from opwright.runtime.machine import forced_target, forced_targets, hardware_of, visible_gpus
 from opwright.targets.cpu import this_cpu
 from opwright.targets.driver import probe_apart
-from opwright.targets.names import TargetError, parse_target
+from opwright.targets.names import TargetError, family_of, parse_target
 from opwright.targets.rules import AmdGpu, Cpu, Gpu, Hardware, Plugged, parse_version, show_version
 
 
@@ -29,6 +29,7 @@ class _Outcome(NamedTuple):
     kernel: Kernel | None
     why_not: str
     rejected: dict[str, str]
+    library: Library | None = None
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -113,7 +114,10 @@ def _outcomes(
             f"kernel for {name}", "kernel"
         )
         outcomes[name] = _Outcome(
-            choice.winner[1] if choice.winner else None, why_not, choice.rejected
+            choice.winner[1] if choice.winner else None,
+            why_not,
+            choice.rejected,
+            choice.winner and choice.winner[0],
         )
     return outcomes
 
@@ -137,7 +141,10 @@ def _extension_outcomes(
         if choice.library
         else choice.why
     )
-    return {name: _Outcome(kernels.get(name), why_not, choice.rejected) for name in manifest.ops}
+    return {
+        name: _Outcome(kernels.get(name), why_not, choice.rejected, choice.library)
+        for name in manifest.ops
+    }
 
 
 def _ops(library: Library) -> list[str]:
@@ -164,7 +171,7 @@ def _contents(manifest: Manifest) -> str:
         images = ", ".join(library.images) or "-"
         rows.append(
             (
-                "+".join(library.targets),
+                "+".join(library.targets) + " (debug)" * bool(library.debug),
                 ops,
                 show_size(library.bytes),
                 library.toolkit or "-",
@@ -180,8 +187,18 @@ def _contents(manifest: Manifest) -> str:
 
 def _selection(manifest: Manifest, devices: Sequence[Hardware], is_here: bool) -> str:
     rows, refused = [("Op", "Target", "Kernel")], dict[str, list[str]]()
-    for name, (kernel, why_not, _) in _outcomes(manifest, devices, is_here).items():
+    notes: dict[str, None] = {}
+    for name, (kernel, why_not, _, library) in _outcomes(manifest, devices, is_here).items():
         rows.append((name, kernel.target, kernel.source) if kernel else (name, "none", "-"))
+        if kernel and library and library.part:
+            extra = f"{manifest.distribution}[{family_of(parse_target(kernel.target))}]"
+            notes[f"{kernel.target} needs the part {library.part}: pip install '{extra}'"] = None
+        if (
+            kernel
+            and library
+            and sum(kernel.target in one.targets for one in manifest.libraries) > 1
+        ):
+            notes[f"{kernel.target} comes from {library.path}"] = None
         if kernel is None:
             refused.setdefault(why_not, []).append(name)
     first = devices[0]
@@ -191,7 +208,12 @@ def _selection(manifest: Manifest, devices: Sequence[Hardware], is_here: bool) -
     dtypes = "" if manifest.is_extension else ", for each op's first dtypes"
     title = f"On {' and '.join(map(str, devices))}{driver}{dtypes}:"
     return "\n\n".join(
-        [title, table(rows), *(f"{', '.join(names)}:\n{why}" for why, names in refused.items())]
+        [
+            title,
+            table(rows),
+            *notes,
+            *(f"{', '.join(names)}:\n{why}" for why, names in refused.items()),
+        ]
     )
 
 

@@ -44,7 +44,7 @@ def find_manifests(subject: str) -> list[Manifest]:
     if not manifests:
         raise UnavailableError(
             f"{subject} holds no module built by opwright. "
-            "Name a built wheel or an installed package."
+            "Name a built wheel or an installed package, and for a split one, its base."
         )
     return manifests
 

@@ -16,6 +16,8 @@ def run(arguments: argparse.Namespace) -> int:
         if not inside:
             raise BuildError(f"{path} holds no wheel. Name the wheels, or a folder of them.")
         wheels += inside
+    if len(platforms := {wheel.stem.rpartition("-")[2] for wheel in wheels}) > 1:
+        print(f"note: the parts are for {' and '.join(sorted(platforms))}, and the strictest holds")
     for path in merge(wheels, arguments.output, arguments.split):
         print(f"Wrote {path} ({show_size(path.stat().st_size)})")
     return 0

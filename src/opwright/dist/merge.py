@@ -47,7 +47,9 @@ class _Part:
                     f"{path} has the manifest of {module} in another folder. {_REBUILD}"
                 )
             if any(library.part for library in manifest.libraries):
-                raise BuildError(f"{path} was built with --split. Give that to merge in its place.")
+                raise BuildError(
+                    f"{path} was built with --split. Build the parts whole, and run merge --split."
+                )
             if manifest.built_with != opwright.__version__ or not manifest.sources:
                 raise BuildError(
                     f"{path} was built with opwright {manifest.built_with}, and this is "
@@ -100,7 +102,7 @@ def _module(module: str, parts: Sequence[_Part]) -> tuple[Manifest, dict[str, Co
             )
         files[f"{folder}/{library.path}"] = part.files[f"{folder}/{name}"]
         libraries.append(library)
-    libraries = in_order(libraries)
+    libraries = in_order(libraries, first.listed or ())
     linked = {(f.name, f.version, f.cxx11_abi) for one in libraries if (f := one.framework)}
     if len(linked) > 1:
         raise BuildError(
@@ -111,8 +113,7 @@ def _module(module: str, parts: Sequence[_Part]) -> tuple[Manifest, dict[str, Co
         ops = extension_ops(libraries)
         stubs = (small_file(part.archive, f"{folder}/__init__.pyi").decode() for part in parts)
         files[f"{folder}/__init__.pyi"] = merged_stubs(stubs).encode()
-    own = {name: op for name, op in ops.items() if not op.extends}
-    merged = dataclasses.replace(first, ops=own | dict(sorted(ops.items())), libraries=libraries)
+    merged = dataclasses.replace(first, ops=ops, libraries=libraries)
     files[f"{folder}/{FILE_NAME}"] = merged.to_json().encode()
     return merged, files
 
@@ -125,7 +126,9 @@ def _joined(parts: Sequence[_Part]) -> tuple[Wheel, list[Manifest]]:
         if {m.sources for one in (first, part) for m in one.manifests.values()} != {
             next(iter(first.manifests.values())).sources
         }:
-            raise part.differs(first, "the sources or settings that they were built from")
+            raise part.differs(
+                first, "the sources, settings, defines, --debug or --sanitize of their builds"
+            )
     files: dict[str, Content] = {}
     manifests = []
     for module in dict.fromkeys(module for part in parts for module in part.manifests):

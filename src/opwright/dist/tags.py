@@ -56,6 +56,20 @@ def parse_platform(asked: str) -> int | None:
     return int(found[1] or _OLDEST) if found[1] or found[2] else None
 
 
+def needing_own_cxx(binaries: Sequence[Binary], asked: str | None) -> frozenset[str]:
+    """The libraries that miss the platform only by the C++ library, which can be linked in."""
+    wanted = parse_platform(asked) if asked else None
+    unmet = {
+        binary.path.name: {
+            version.partition("_")[0]
+            for version in binary.versions
+            if wanted and (_needs(version) or wanted + 1) > wanted
+        }
+        for binary in binaries
+    }
+    return frozenset(name for name, own in unmet.items() if own and own <= {"GLIBCXX", "CXXABI"})
+
+
 def platform_tag(
     binaries: Sequence[Binary], machine: str, asked: str | None
 ) -> tuple[str, str | None]:

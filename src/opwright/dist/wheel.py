@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 
-from opwright.build.builder import Options, build
+from opwright.build.builder import Built, Options, build
 from opwright.build.report import Reporter, show_size
 from opwright.build.symbols import write_archive
 from opwright.dist.archive import Wheel, write_wheels
@@ -12,11 +15,32 @@ from opwright.dist.editable import editable_files, stamp_of
 from opwright.dist.export import export_files, write_export
 from opwright.dist.metadata import read_metadata
 from opwright.dist.parts import split
-from opwright.dist.tags import parse_platform, platform_tag, python_tag
+from opwright.dist.tags import needing_own_cxx, parse_platform, platform_tag, python_tag
 from opwright.dist.tree import write_tree
 from opwright.errors import BuildError
 from opwright.project.project import Project
 from opwright.project.python import is_generated
+
+
+@contextlib.contextmanager
+def _built_for(
+    platform: str | None, project: Project, options: Options, reporter: Reporter
+) -> Iterator[Built]:
+    with build(project, options, reporter) as built:
+        # An extension shares C++ objects with its framework, and so must share the library too.
+        own = [
+            one
+            for one in built.binaries
+            if one.path.parent.name == "libraries" and "paddle-shim" not in one.path.name
+        ]
+        if not (names := needing_own_cxx(own, platform)):
+            yield built
+            return
+    reporter.note(
+        f"{platform} has an older C++ library, so it is linked into {', '.join(sorted(names))}"
+    )
+    with build(project, dataclasses.replace(options, own_cxx=names), Reporter(quiet=True)) as built:
+        yield built
 
 
 def build_wheel(
@@ -35,7 +59,7 @@ def build_wheel(
     asked = options.platform or project.settings.platform
     parse_platform(asked or "linux")  # a mistake in it should not wait for the compilers
     stamp = stamp_of(project, options) if editable else None
-    with build(project, options, reporter) as built:
+    with _built_for(asked, project, options, reporter) as built:
         platform, note = platform_tag(built.binaries, built.machine, asked)
         files = editable_files(project, built, stamp) if stamp else project.python | built.files
         tag = f"{python_tag(built.manifests)}-{platform}"

@@ -44,13 +44,10 @@ def is_inside(project: Project, file: Path) -> bool:
     return project.root in Path(os.path.normpath(file)).parents
 
 
-def source_digest(project: Project) -> str:
+def source_digest(project: Project, flags: list[str]) -> str:
     """The same for two checkouts of one commit, however their text was saved."""
-    digest = hashlib.sha256(
-        json.dumps(
-            project.pyproject.get("tool", {}).get("opwright"), sort_keys=True, default=str
-        ).encode()
-    )
+    settings = project.pyproject.get("tool", {}).get("opwright")
+    digest = hashlib.sha256(json.dumps([settings, flags], sort_keys=True, default=str).encode())
     for file in sorted(file for file in native_files(project) if is_inside(project, file)):
         digest.update(os.fsencode(os.path.relpath(file, project.root)) + b"\0")
         with file.open(encoding="utf-8-sig", errors="surrogateescape") as stream:

@@ -109,7 +109,8 @@ def _refusal(
         )
     elif "the driver" in reasons:
         advice = (
-            f"Upgrade the driver, or rebuild with an older toolkit: opwright build --targets {own}"
+            "Upgrade the driver, or rebuild with an older toolkit in CUDA_HOME: "
+            f"opwright build --targets {own}"
         )
     lines = [*reason_lines(relevant or rejected), advice]
     return "\n  ".join([f"{manifest.module}.{op.name} has no code for {hardware}.", *lines])

@@ -91,7 +91,9 @@ class ExtensionPart:
             path for one in inventories for path in (one.absent, one.library.cuda_runtime)
         }
         binaries += map(read_binary, filter(None, companions))
-        manifest = make_manifest(self.project, module, extension_ops(libraries), libraries)
+        manifest = make_manifest(
+            self.project, self.space, module, extension_ops(libraries), libraries
+        )
         return Module(manifest, module_text(module), stub_text(stubs), binaries)
 
     def _library(self, found: Inventory) -> Library:
