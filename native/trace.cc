@@ -33,8 +33,7 @@ bool MakeRoom() {
   void* mapped = MAP_FAILED;
   if (WriteAll(file, {spaces, kStep})) {
     size += kStep;
-    mapped = mmap(nullptr, kWindow, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file,
-                  off_t(window_at));
+    mapped = mmap(nullptr, kWindow, PROT_READ | PROT_WRITE, MAP_SHARED, file, off_t(window_at));
   }
   if (mapped != MAP_FAILED) return window = static_cast<char*>(mapped), true;
   Text text;
