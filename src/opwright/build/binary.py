@@ -20,6 +20,7 @@ from opwright.targets.names import Target
 _RECORD = struct.Struct("<II8xQII128s128s368s368s")  # OwKernel in abi.h
 _FATBIN = struct.Struct("<I2xHQ")  # magic, size of this header, size of the entries
 _FATBIN_MAGIC = 0xBA55ED50
+_STRIDE = 1 << 16
 _ENTRY = struct.Struct("<H2xIQ12xI8xQ")  # kind, size of this header, size of the code, arch, flags
 
 
@@ -140,8 +141,10 @@ def images_in_fatbin(file: BinaryIO, position: int, length: int) -> dict[Target,
     while position + _FATBIN.size <= end:
         file.seek(position)
         magic, header, size = _FATBIN.unpack(file.read(_FATBIN.size))
-        if magic != _FATBIN_MAGIC:
-            position += 8  # padding between two objects' parts
+        if magic != _FATBIN_MAGIC:  # padding between two objects' parts
+            file.seek(position := position + 8)
+            found = file.read(_STRIDE).find(_FATBIN_MAGIC.to_bytes(4, "little"))
+            position += _STRIDE if found < 0 else found // 8 * 8
             continue
         entry, position = position + header, position + header + size
         if header < _FATBIN.size or position > end:
