@@ -1,5 +1,6 @@
 """Timing builds and calls, for the benchmarks that compare opwright with its peers."""
 
+import os
 import resource
 import shlex
 import subprocess
@@ -14,7 +15,8 @@ WITHOUT_TVM_FFI = "import sys, runpy; sys.modules['tvm_ffi'] = None; "
 
 def cpu_seconds(folder, *command):
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    cold = os.environ | {"OPWRIGHT_LAUNCHER": "none", "CCACHE_DISABLE": "1"}
+    done = subprocess.run(command, cwd=folder, env=cold, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{shlex.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
