@@ -75,6 +75,6 @@ def _configured(on: bool, file: str) -> logging.Logger:
     return log
 
 
-def is_wanted(qualified: str, least: int = 1) -> bool:
+def is_wanted(qualified: str) -> bool:
     """Without the variables, the logger's own level decides."""
-    return not _levels() or level(qualified) >= least
+    return not _levels() or level(qualified) >= 1
