@@ -156,10 +156,10 @@ def test_one_mistake_gives_one_message(mistakes, old, new, at, words):
 
 def test_rules_between_parts(mistakes):
     lines = mistakes(
-        "f:\n  args:\n    x: mut int32[]\n  backward: f\n"
+        "f:\n  args:\n    x: mut int32[n]\n  split: [m]\n"
         "g:\n  types: {U: [int32, int64]}\n  returns:\n    y: U[]\n"
     )
-    assert "in place has no gradient" in lines[0]
+    assert "'split' lists 'm', which no argument has" in lines[0]
     assert "Add an attribute 'dtype: dtype[U]'" in lines[1]
 
 

@@ -72,7 +72,7 @@ def _parameters(op: Op, variables: Mapping[str, str]) -> list[tuple[str, str]]:
     """The type and name of each of a kernel's parameters."""
     parameters = [("ow::Context&", "ctx")]
     for arg in op.args:
-        if arg.kind is not Kind.DTYPE:
+        if arg.reaches_kernel:
             parameters.append((_cxx_type(arg, variables, is_result=False), arg.name))
     for result in op.results:
         parameters.append((_cxx_type(result, variables, is_result=True), result.name))
@@ -113,8 +113,14 @@ def _members(op: Op) -> str:
     variables = {variable: f"OwT{index}" for index, variable in enumerate(op.variables)}
     types = ", ".join(cxx for cxx, _ in _parameters(op, variables))
     combinations = ", ".join(f"ow::Types<{dtypes}>" for dtypes in _combinations(op))
+    values = [arg for arg in op.args if arg.kind is not Kind.DTYPE]
+    skipped = "".join(
+        f"  static constexpr size_t kSkippedValue = {number};\n"
+        for number, arg in enumerate(values)
+        if not arg.reaches_kernel
+    )
     return (
-        f"  using Combinations = ow::Types<{combinations}>;\n"
+        f"{skipped}  using Combinations = ow::Types<{combinations}>;\n"
         f"  {_template(variables.values())}static auto "
         f"Signature(ow::Types<{', '.join(variables.values())}>) -> void (*)({types});\n"
     )
@@ -143,7 +149,7 @@ def _definition(op: Op) -> str:
     include = "#include <opwright/complex.h>\n" if _uses_complex(op) else ""
     texts = ", ".join(map(c_string, (op.name, expected_signature(op), _declared_types(op))))
     return (
-        f"{include}struct OwOp_{op.name} {{\n{_members(op)}"
+        f"{include}struct OwOp_{op.name} : ow::detail::Declared {{\n{_members(op)}"
         f"  static constexpr uint64_t kSignature = 0x{signature_hash(op)}u;\n}};\n"
         f"#define OW_KERNEL_FOR_{op.name}(...) "
         f"OW_DETAIL_KERNEL(::OwOp_{op.name}, {texts}, __VA_ARGS__)\n"

@@ -14,7 +14,6 @@ from opwright.debug.locate import Installed, find_op
 from opwright.errors import UnavailableError
 from opwright.manifest import Kernel
 from opwright.runtime.observe import sanitizers
-from opwright.schema.model import Kind
 
 
 @dataclass
@@ -85,7 +84,7 @@ def _in_package(found: Installed, scratch: Path) -> Stops:
     stops.notes = lacking[:1]
     if op := found.op:
         stops.names[op.name] = [
-            *(arg.name for arg in op.args if arg.kind is not Kind.DTYPE),
+            *(arg.name for arg in op.args if arg.reaches_kernel),
             *(f"{result.name} (a result)" for result in op.results),
         ]
     stops.functions = list(dict.fromkeys(stops.functions))

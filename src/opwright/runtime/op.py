@@ -238,6 +238,13 @@ class BoundOp:
 
         return Gradient(self)
 
+    @functools.cached_property
+    def tangent(self) -> Gradient:
+        from opwright.frameworks.common.gradient import Gradient
+        from opwright.schema.wiring import Mode
+
+        return Gradient(self, Mode.FORWARD)
+
     def refuse_to_record(self, adapter: Adapter, name: str) -> None:
         from opwright.frameworks.common.gradient import in_place_refusal
 

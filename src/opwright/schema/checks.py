@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from opwright.errors import choices
 from opwright.schema.dtypes import CSR_INDICES
 from opwright.schema.model import Kind, Op, Param, TensorType
 from opwright.schema.scope import scope_faults
@@ -43,13 +44,11 @@ def check_op(
 
 
 def _key_faults(op: Op, keys: dict[str, Location], is_complete: bool) -> Iterator[Fault]:
-    written = [arg.name for arg in op.args if arg.mut]
-    if op.backward and written:
-        yield Fault(
-            keys["backward"],
-            f"an op that writes '{written[0]}' in place has no gradient. "
-            "Remove 'backward', or return a new tensor.",
-        )
+    sizes = {name for arg in op.args for item in arg.shape for name in item.names()}
+    for name in op.split:
+        if is_complete and name not in sizes:
+            hint = choices(name, sizes) or "Name a size in an argument's shape."
+            yield Fault(keys["split"], f"'split' lists '{name}', which no argument has. {hint}")
     if op.infer and is_complete and not any(result.tensor for result in op.results):
         yield Fault(
             keys["infer"], "'infer' gives the shapes of results, and none is a tensor. Remove it."
@@ -74,11 +73,7 @@ def _argument_faults(op: Op, arg: Param, earlier: tuple[Param, ...]) -> Iterator
 
 def _result_faults(op: Op, result: Param) -> Iterator[str]:
     if any(arg.name == result.name for arg in op.args):
-        if result.name.endswith("_grad"):
-            advice = f"Rename the argument, as to 'g', and write 'aliases: {{{result.name}: g}}'."
-        else:
-            advice = "Rename it, or drop it and make the argument 'mut'."
-        yield f"has an argument's name. {advice}"
+        yield "has an argument's name. Rename it, or drop it and make the argument 'mut'."
     if result.optional or result.has_default:
         yield "cannot have '| None' or a default. Write 'if CONDITION' after its type."
     if not result.takes_destination and result.name in dict(op.aliases).values():

@@ -17,6 +17,7 @@ from opwright.schema.checks import check_op
 from opwright.schema.dtypes import DTYPES
 from opwright.schema.expressions import parse_expression
 from opwright.schema.model import MAX_COMBINATIONS, Condition, Op, Param
+from opwright.schema.needed import with_needed_mask
 from opwright.schema.source import Items, Location, Mistake, Problems
 from opwright.schema.spelling import MODIFIERS, UNKNOWN, parse_param, suggest_dtype
 
@@ -27,7 +28,9 @@ KEYS = {
     "args": "In order, such as x: T[..., d] and eps: float = 1e-5",
     "returns": "In order, such as out: T[..., d]",
     "require": "Conditions on sizes and attributes",
-    "backward": "The op that computes its gradient",
+    "backward": "The op that computes its gradient, or auto to derive it from the portable kernel",
+    "jvp": "The op that computes its results' tangents, for forward mode",
+    "split": "Sizes along which its cases are independent, such as [heads]",
     "effects": "It does more than compute its results, so graphs must keep it",
     "aliases": "Other names for arguments and results",
     "infer": "module:function that gives the results' shapes",
@@ -76,6 +79,26 @@ def _dtype_hint(written: object) -> str:
     return f"Write [{written}]." if "," in str(written) else suggest_dtype(str(written))
 
 
+def _with_incoming_renamed(
+    arguments: dict[str, object], results: dict[str, object]
+) -> tuple[dict[str, object], list[tuple[str, str]]]:
+    """The arguments, and the aliases that keep their written names.
+
+    For a `mut` argument `x`, `x_grad` both comes in and goes out. So does `x_tangent`.
+    """
+    renamed = {}
+    aliases = []
+    for name, text in arguments.items():
+        own_name = name
+        if name in results and name.endswith(("_grad", "_tangent")):
+            own_name = f"{name}_in"
+            while own_name in arguments or own_name in results:
+                own_name += "_"
+            aliases.append((str(name), own_name))
+        renamed[own_name] = text
+    return renamed, aliases
+
+
 class _Declaration:
     def __init__(self, name: str, at: Location, problems: Problems) -> None:
         self.name = name
@@ -100,6 +123,7 @@ class _Declaration:
         variables, combinations = self.types(body.get("types", ""))
         arguments = self.table(body.get("args", ""), "'args'", "x: T[n]")
         results = self.table(body.get("returns", ""), "'returns'", "out: T[n]")
+        arguments, incoming_aliases = _with_incoming_renamed(arguments, results)
         op = Op(
             name=str(self.name),
             at=self.at,
@@ -111,10 +135,16 @@ class _Declaration:
             require=self.conditions(body.get("require", "")),
             backward=self.text(body, "backward"),
             effects=self.effects(body),
-            aliases=self.aliases(body.get("aliases", ""), list(arguments), list(results)),
+            aliases=(
+                *self.aliases(body.get("aliases", ""), list(arguments), list(results)),
+                *incoming_aliases,
+            ),
             infer=self.infer(body),
             written=json.dumps(body),
+            jvp=self.text(body, "jvp"),
+            split=self.split(body.get("split", "")),
         )
+        op = with_needed_mask(op)
         key_places = {key: self.where(value) for key, value in body.items()}
         variable_places = {str(variable): self.where(variable) for variable in variables}
         check_op(op, key_places, variable_places, self.unread, self.problems)
@@ -237,6 +267,15 @@ class _Declaration:
                 except Mistake as mistake:
                     self.report(text, f"a condition {mistake}")
         return tuple(conditions)
+
+    def split(self, node: object) -> tuple[str, ...]:
+        names = []
+        for name in _as_list(node or []):
+            if isinstance(name, str):
+                names.append(name.strip())
+            else:
+                self.report(name, f"'split' lists {_describe(name)}. Write sizes, as in [heads].")
+        return tuple(dict.fromkeys(names))
 
     def effects(self, body: dict[str, object]) -> bool:
         word = (self.text(body, "effects") or "false").lower()

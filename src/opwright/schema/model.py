@@ -12,6 +12,7 @@ from opwright.schema.source import Location
 
 MAX_RANK = 12  # OW_MAX_RANK in abi.h
 MAX_COMBINATIONS = 1024  # OW_MAX_COMBINATIONS in abi.h
+NEEDED = "needed"
 
 Default = None | bool | int | float | str | tuple[int, ...] | tuple[float, ...]
 
@@ -137,6 +138,12 @@ class Param:
     has_default: bool = False
     default: Default = None
     condition: Condition | None = None
+    # It is the attribute that `if needed` adds, whose bit i is set if result i is asked for.
+    is_needed_mask: bool = False
+
+    @property
+    def reaches_kernel(self) -> bool:
+        return self.kind is not Kind.DTYPE and not self.is_needed_mask
 
     @property
     def shape(self) -> tuple[Item, ...]:
@@ -184,6 +191,8 @@ class Op:
     aliases: tuple[tuple[str, str], ...]
     infer: str | None
     written: str  # the declaration as JSON, which is how the manifest stores it
+    jvp: str | None = None
+    split: tuple[str, ...] = ()
 
     def types(self, combination: int) -> dict[str, str]:
         return dict(zip(self.variables, self.combinations[combination], strict=True))

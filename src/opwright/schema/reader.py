@@ -14,6 +14,7 @@ from opwright.errors import MOST_SHOWN, BuildError, fail_on, suggest
 from opwright.schema.declare import declare
 from opwright.schema.model import Op
 from opwright.schema.source import Items, Location, Problems, Table, Text
+from opwright.schema.wiring import Mode
 from opwright.schema.wiring_checks import wiring_faults
 from opwright.util.files import pasting_hint, read_text
 
@@ -43,18 +44,19 @@ def read_ops(root: Path, files: Iterable[str]) -> dict[str, Op]:
         name: declare(entry.name, entry.body, entry.name.at, problems)
         for name, entry in entries.items()
     }
-    _check_backwards(entries, ops, problems)
+    for mode in Mode:
+        _check_derivatives(entries, ops, mode, problems)
     fail_on([*unreadable, *problems.lines()])
     return {name: op for name, op in ops.items() if op}
 
 
-def _check_backwards(
-    entries: dict[str, _Entry], ops: dict[str, Op | None], problems: Problems
+def _check_derivatives(
+    entries: dict[str, _Entry], ops: dict[str, Op | None], mode: Mode, problems: Problems
 ) -> None:
     """An op that is None in `ops` has had its own mistakes reported."""
     undeclared = 0
     for name, entry in entries.items():
-        backward = entry.body.get("backward") if isinstance(entry.body, dict) else None
+        backward = entry.body.get(mode.value) if isinstance(entry.body, dict) else None
         if not isinstance(backward, Text) or not backward:
             continue
         if backward.strip() not in ops:
@@ -63,10 +65,11 @@ def _check_backwards(
             others = ops.keys() - {name} if undeclared <= MOST_SHOWN else ()
             hint = suggest(backward, others, "Declare it as an op of its own.")
             problems.add(
-                backward.at, f"{name}: 'backward' names '{backward}', which is not declared. {hint}"
+                backward.at,
+                f"{name}: '{mode.value}' names '{backward}', which is not declared. {hint}",
             )
         elif (forward := ops[name]) and (gradient := ops[backward.strip()]):
-            for at, message in wiring_faults(forward, gradient):
+            for at, message in wiring_faults(forward, gradient, mode):
                 problems.add(at, message)
 
 

@@ -184,6 +184,8 @@ class _Drawer:
         rng = self.rng
         if arg.kind is Kind.DTYPE:
             return self.op.types(self.combination)[arg.variable]
+        if arg.is_needed_mask:
+            return arg.default
         if arg.kind is Kind.BOOL:
             return rng.random() < 0.5
         if arg.has_default and (arg.name not in self.mentioned or rng.random() < 0.3):
@@ -235,7 +237,7 @@ def _shrunk_samples(op: Op, sample: Sample) -> Iterator[Sample]:
     for name, size in sample.sizes.items():
         for less in _shrunk(size):
             yield sample._replace(sizes=sample.sizes | {name: less})
-    known = mentioned(op)
+    known = mentioned(op) - {arg.name for arg in op.args if arg.is_needed_mask}
     for name, attribute in sample.attributes.items():
         if name in known:
             for less in _shrunk(attribute):

@@ -1,4 +1,4 @@
-"""Checks a gradient op against its forward op when they are built.
+"""Checks a gradient op or a jvp op against its forward op when they are built.
 
 The two may name their types and sizes differently, and write one size in two ways. So the check
 solves calls: every combination of types, and seeded shapes.
@@ -17,29 +17,32 @@ from opwright.errors import ArgumentError
 from opwright.schema.dtypes import INEXACT
 from opwright.schema.evaluate import TensorInfo
 from opwright.schema.model import Dim, Kind, Op, Param
+from opwright.schema.needed import ALL_NEEDED
 from opwright.schema.samples import Style, arguments, draw, info_of
 from opwright.schema.solver import find_combination, solve
 from opwright.schema.source import Fault
-from opwright.schema.wiring import Source, Wiring, gradient_fault, name_faults, wire
+from opwright.schema.wiring import Mode, Source, Wiring, gradient_fault, name_faults, wire
 
 _STYLES = (Style((2, 3, 5, 7, 11, 13)), Style((1, 2, 3)), Style((16, 64, 128, 256)))
 _CALLS = 24
+_OWNER = {Mode.REVERSE: "argument", Mode.FORWARD: "result"}
 
 
-def wiring_faults(forward: Op, backward: Op) -> list[Fault]:
-    if faults := list(name_faults(forward, backward)):
+def wiring_faults(forward: Op, backward: Op, mode: Mode = Mode.REVERSE) -> list[Fault]:
+    if faults := list(name_faults(forward, backward, mode)):
         return faults
-    wiring = wire(forward, backward)
+    wiring = wire(forward, backward, mode)
     # One mistake shows in most calls, so only the first is told.
     found = itertools.chain(
-        _type_faults(forward, backward, wiring), _shape_faults(forward, backward, wiring)
+        _type_faults(forward, backward, mode, wiring),
+        _shape_faults(forward, backward, mode, wiring),
     )
     return list(itertools.islice(found, 1))
 
 
-def gradient_combinations(forward: Op, backward: Op) -> dict[int, int]:
+def gradient_combinations(forward: Op, backward: Op, mode: Mode = Mode.REVERSE) -> dict[int, int]:
     """For each combination of types that has gradients, the gradient op's that computes them."""
-    wiring = wire(forward, backward)
+    wiring = wire(forward, backward, mode)
     return {
         combination: find_combination(backward, _wired(backward, wiring, values))
         for combination, values in _typed_calls(forward, wiring)
@@ -50,8 +53,10 @@ def _wired(backward: Op, wiring: Wiring, values: list[Any]) -> dict[str, Any]:
     """The gradient op's arguments, from the forward op's arguments and results."""
     given = {}
     for arg, (source, slot) in zip(backward.args, wiring.wires, strict=True):
-        value = values[slot]
-        given[arg.name] = value.shape if source is Source.SHAPE and value is not None else value
+        value = ALL_NEEDED if source is Source.NEEDED else values[slot]
+        if source is Source.SHAPE and isinstance(value, TensorInfo):
+            value = value.shape
+        given[arg.name] = value
     return given
 
 
@@ -64,10 +69,11 @@ def _typed_calls(forward: Op, wiring: Wiring) -> Iterator[tuple[int, list[Any]]]
         info = info_of(param.tensor, types, ())
         return info if param.kind is Kind.TENSOR else (info,)
 
+    params = forward.args + forward.results
     for combination in range(len(forward.combinations)):
         types = forward.types(combination)
-        if any(_dtype(forward.args[slot], types) in INEXACT for slot in wiring.gradients):
-            yield combination, [value(param, types) for param in forward.args + forward.results]
+        if any(_dtype(params[slot], types) in INEXACT for slot in wiring.gradients):
+            yield combination, [value(param, types) for param in params]
 
 
 def _dtype(param: Param, types: dict[str, str]) -> str:
@@ -79,18 +85,17 @@ def _type_text(param: Param, types: dict[str, str]) -> str:
     return _shown_type(info_of(param.tensor, types, ()))
 
 
-def _type_faults(forward: Op, backward: Op, wiring: Wiring) -> Iterator[Fault]:
-    fault = functools.partial(gradient_fault, forward, backward)
-    pairs = [
-        (forward.args[slot], backward.results[index]) for slot, index in wiring.gradients.items()
-    ]
+def _type_faults(forward: Op, backward: Op, mode: Mode, wiring: Wiring) -> Iterator[Fault]:
+    fault = functools.partial(gradient_fault, forward, backward, mode)
+    params = forward.args + forward.results
+    pairs = [(params[slot], backward.results[index]) for slot, index in wiring.gradients.items()]
     every = [forward.types(combination) for combination in range(len(forward.combinations))]
     for arg, result in pairs:
         if not any(_dtype(arg, types) in INEXACT for types in every):
             yield fault(
                 result.at,
                 f"returns '{result.name}', but '{arg.name}' is never floating, and so has no "
-                "gradient. Remove it.",
+                f"{mode.noun}. Remove it.",
             )
     for combination, values in _typed_calls(forward, wiring):
         when = f" with {forward.types_text(combination)}" if forward.variables else ""
@@ -106,7 +111,7 @@ def _type_faults(forward: Op, backward: Op, wiring: Wiring) -> Iterator[Fault]:
                 yield fault(
                     result.at,
                     f"returns '{result.name}' as {got}{when}, and '{arg.name}' is {want}. "
-                    "A gradient has its argument's dtype.",
+                    f"A {mode.noun} has its {_OWNER[mode]}'s dtype.",
                 )
 
 
@@ -118,10 +123,11 @@ def _sample_calls(forward: Op, wiring: Wiring) -> Iterator[dict[str, Any]]:
             yield arguments(forward, sample)
 
 
-def _shape_faults(forward: Op, backward: Op, wiring: Wiring) -> Iterator[Fault]:
+def _shape_faults(forward: Op, backward: Op, mode: Mode, wiring: Wiring) -> Iterator[Fault]:
     if forward.infer:  # its function may need what only the installed package has
         return
-    fault = functools.partial(gradient_fault, forward, backward)
+    fault = functools.partial(gradient_fault, forward, backward, mode)
+    params = forward.args + forward.results
     # Its conditions may be stricter than the forward op's, and say so when a call breaks them.
     loose = dataclasses.replace(
         backward, require=(), results=() if backward.infer else backward.results
@@ -145,13 +151,13 @@ def _shape_faults(forward: Op, backward: Op, wiring: Wiring) -> Iterator[Fault]:
                 yield fault(
                     result.at,
                     f"leaves out '{result.name}' for {call}. "
-                    f"Write 'if {forward.args[slot].name} is not None'.",
+                    f"Write 'if {params[slot].name} is not None'.",
                 )
             elif not _can_be(got, argument.shape):
                 yield fault(
                     result.at,
                     f"gives '{result.name}' the shape {list(got)} for {call}. "
-                    "A gradient has its argument's shape.",
+                    f"A {mode.noun} has its {_OWNER[mode]}'s shape.",
                 )
 
 

@@ -5,36 +5,42 @@ A slot is a position among the forward op's arguments, followed by its results.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from opwright.errors import ArgumentError, GradientError
 from opwright.frameworks.common.operator import Operator, operator_of, tensors_in
 from opwright.schema.evaluate import differ
 from opwright.schema.model import Kind, Op
-from opwright.schema.wiring import Source, Wiring, name_faults, wire
+from opwright.schema.needed import ALL_NEEDED, needed_mask
+from opwright.schema.wiring import Mode, Source, Wiring, name_faults, wire
 
 
 class Gradient:
-    """How one op's gradient is computed, or why it cannot be."""
+    """How one op's gradient is computed, or why it cannot be.
 
-    def __init__(self, forward: Operator) -> None:
+    In forward mode `backward` is the jvp op, and the gradients that come and go are tangents.
+    """
+
+    def __init__(self, forward: Operator, mode: Mode = Mode.REVERSE) -> None:
         op = forward.op
         self.op = op
+        self.mode = mode
         self.qualified = forward.qualified
         self.params = op.args + op.results
         self.backward: Operator | None = None
         self.wiring = Wiring((), {})
-        self._why_no_backward = "declares no 'backward'"
-        if op.backward in forward.home.functions:
-            backward = operator_of(forward.home.functions[op.backward])
+        self._why_no_backward = f"declares no '{mode.value}'"
+        name = mode.op_named_by(op)
+        if name in forward.home.functions:
+            backward = operator_of(forward.home.functions[name])
             # A wheel may be older than the build's check of this.
-            if fault := next(name_faults(op, backward.op), None):
+            if fault := next(name_faults(op, backward.op, mode), None):
                 _, message = fault
-                self._why_no_backward = f"has a 'backward' that does not fit it ({message})"
+                self._why_no_backward = f"has a '{mode.value}' that does not fit it ({message})"
             else:
                 self.backward = backward
-                self.wiring = wire(op, backward.op)
+                self.wiring = wire(op, backward.op, mode)
 
         # What the gradient op takes: the values of some slots, the shapes of others, and the
         # gradients of some results.
@@ -45,18 +51,32 @@ class Gradient:
         self.grad_output_slots = self._slots(Source.GRADIENT)
         # With one dense result and no lists, nothing needs flattening or filling with zeros.
         self.is_simple = len(op.results) == 1 and not any(
-            param.csr or param.kind is Kind.TENSORS for param in self.params
+            param.csr or param.mut or param.kind is Kind.TENSORS for param in self.params
         )
 
     def _slots(self, wanted: Source) -> list[int]:
         return [slot for source, slot in self.wiring.wires if source is wanted]
 
     def arguments(
-        self, values: Mapping[int, Any], shapes: Mapping[int, Any], gradients: Mapping[int, Any]
+        self,
+        values: Mapping[int, Any],
+        shapes: Mapping[int, Any],
+        gradients: Mapping[int, Any],
+        needed: Iterable[int] | None = None,
     ) -> list[Any]:
-        """The gradient op's arguments, from what is known of each slot."""
+        """The gradient op's arguments, from what is known of each slot.
+
+        `needed` has the slots whose gradients are asked for. None stands for all.
+        """
+        results = self.wiring.gradients
+        mask = ALL_NEEDED
+        if needed is not None:
+            mask = needed_mask(results[slot] for slot in needed if slot in results)
         known = {Source.VALUE: values, Source.SHAPE: shapes, Source.GRADIENT: gradients}
-        return [known[source].get(slot) for source, slot in self.wiring.wires]
+        return [
+            mask if source is Source.NEEDED else known[source].get(slot)
+            for source, slot in self.wiring.wires
+        ]
 
     def of_argument(self, slot: int, index: int, results: Sequence[Any], shape: Any) -> Any:
         """One tensor's gradient among the gradient op's results. `index` is its place in a list."""
@@ -70,27 +90,35 @@ class Gradient:
         else:
             return gradients[index]
         raise GradientError(
-            f"{self.backward.qualified} must give '{arg.name}' a gradient of the shape "
+            f"{self.backward.qualified} must give '{arg.name}' a {self.mode.noun} of the shape "
             f"{list(shape)}, and gave {got}. Correct its declaration."
         )
 
-    def refusal(self, slot: int) -> str:
-        """Why no gradient reaches this argument, or leaves this result."""
+    def refusal(self, slot: int, is_incoming: bool | None = None) -> str:
+        """Why no gradient reaches this argument, or leaves this result.
+
+        A `mut` argument's gradient goes both ways, so for one `is_incoming` says which is meant.
+        """
         name = self.params[slot].name
+        noun = self.mode.noun
+        wired = name + self.mode.suffix
         if self.backward is None:
             return (
-                f"{self.qualified} {self._why_no_backward}, so '{name}' has no gradient. "
+                f"{self.qualified} {self._why_no_backward}, so '{name}' has no {noun}. "
                 "Declare one, or detach the op's arguments."
             )
         backward = self.backward.op.name
-        if slot < len(self.op.args):
+        if is_incoming is None:
+            is_incoming = slot not in self.mode.outgoing(self.op)
+        if not is_incoming:
             return (
-                f"{self.qualified}: '{name}' needs a gradient, and {backward} returns no "
-                f"'{name}_grad'. Add that result, or detach '{name}'."
+                f"{self.qualified}: '{name}' needs a {noun}, and {backward} returns no "
+                f"'{wired}'. Add that result, or detach '{name}'."
             )
+        role = "argument" if slot < len(self.op.args) else "result"
         return (
-            f"{self.qualified}: a gradient has reached the result '{name}', and {backward} takes "
-            f"no '{name}_grad'. Add that argument, or detach '{name}'."
+            f"{self.qualified}: a {noun} has reached the {role} '{name}', and {backward} takes "
+            f"no '{wired}'. Add that argument, or detach '{name}'."
         )
 
 

@@ -32,6 +32,10 @@ class Operator(Protocol):
     def gradient(self) -> Gradient: ...
 
     @property
+    def tangent(self) -> Gradient:
+        """The same for forward mode."""
+
+    @property
     def module_declarations(self) -> dict[str, Any]:
         """Those of all its module's ops, as they were written."""
 

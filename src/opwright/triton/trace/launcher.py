@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from opwright.errors import BuildError
-from opwright.schema.model import Kind, Op, Param
+from opwright.schema.model import Op, Param
 from opwright.triton.ir import Site
 from opwright.triton.trace import dtypes, for_paddle, path
 from opwright.triton.trace.actions import Action, Copy, Fail, Pointer, SetResult, Storage
@@ -170,7 +170,7 @@ class Launcher:
         values = arguments.values
         if dtypes.framework() == "paddle":
             values = {name: for_paddle.wrapped(value) for name, value in values.items()}
-        taken = [a for a in op.args if a.kind is not Kind.DTYPE or a.name in signature.parameters]
+        taken = [a for a in op.args if a.reaches_kernel or a.name in signature.parameters]
         _check_order(signature, [param.name for param in (*taken, *op.results)])
         given = [values[arg.name] for arg in taken]
         if _takes(signature, given):
@@ -183,7 +183,7 @@ class Launcher:
                 self._check_results_are_written(arguments)
             returned = []
         else:
-            names = [param.name for param in op.args if param.kind is not Kind.DTYPE]
+            names = [param.name for param in op.args if param.reaches_kernel]
             results = [result.name for result in op.results]
             raise Untraceable(
                 f"the launcher takes {signature}. It must take ({', '.join(names + results)}), or "

@@ -87,16 +87,22 @@ struct Slot<bool&> {
   ~Slot() { value.v_int = result; }
 };
 
-template <class... P, size_t... kIndex>
+// The base of each op's struct in the generated header.
+struct Declared {
+  // The value that the kernel does not take. It sees `needed` as results that are absent.
+  static constexpr size_t kSkippedValue = SIZE_MAX;
+};
+
+template <size_t kSkipped, class... P, size_t... kIndex>
 void Unpack(void (*fn)(Context&, P...), OwCall* call, std::index_sequence<kIndex...>) {
   Context context(call);
   __asm__("" : "+r"(fn));  // it is then never inlined, so a debugger can stop at its start
-  fn(context, Slot<P>{call->values[kIndex]}.Get(call)...);
+  fn(context, Slot<P>{call->values[kIndex + 1 > kSkipped ? kIndex + 1 : kIndex]}.Get(call)...);
 }
 
-template <class... P>
+template <size_t kSkipped, class... P>
 void Unpack(void (*fn)(Context&, P...), OwCall* call) {
-  Unpack(fn, call, std::index_sequence_for<P...>());
+  Unpack<kSkipped>(fn, call, std::index_sequence_for<P...>());
 }
 
 // Whether a dtype or a Types<...> given to OW_KERNEL selects a declared combination.
@@ -134,7 +140,7 @@ struct Kernel<Op, Picker, Types<Given...>, Types<Combination...>> {
   template <class C>
   static void RunAs([[maybe_unused]] OwCall* call) {
     if constexpr (kSelected<C> && Fits<C>())
-      Unpack(Picker::template ow_pick<Signature<C>>(0), call);
+      Unpack<Op::kSkippedValue>(Picker::template ow_pick<Signature<C>>(0), call);
   }
 
   static void Run(OwCall* call) {
