@@ -39,6 +39,8 @@ class Declared:
     line: int
     declaration: dict[str, Any]  # as it was written
     extends: str | None = None  # the module that declares it, if that is another
+    derived_from: str | None = None  # the op whose `backward: auto` has added it
+    steps: list[str] | None = None  # of a derived gradient, as text
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,15 @@ class Manifest:
     @property
     def is_extension(self) -> bool:
         return any(library.framework for library in self.libraries)
+
+    @property
+    def written_ops(self) -> list[str]:
+        """The names of those that are not derived."""
+        return [name for name, declared in self.ops.items() if not declared.derived_from]
+
+    def coverage_of(self, library: Library) -> str:
+        """Such as "3 of 4"."""
+        return f"{len(library.ops.intersection(self.written_ops))} of {len(self.written_ops)}"
 
     @property
     def folder(self) -> str:

@@ -65,7 +65,7 @@ class _Session:
         project.check_op_names(ops)
         self.home, self.built = stage(project, options, reporter)
         manifest = self.built.manifests[0]
-        self.ops = [project.ops[name] for name in ops or manifest.ops]
+        self.ops = [project.ops[name] for name in ops or manifest.written_ops]
         self.skipped = [f"{name} {reason}" for name, reason in self.built.left_out.items()]
         self.failed = False
         # On the CPU, `portable` is interpreted, so its times would say nothing.

@@ -68,7 +68,7 @@ class Built:
         rows = [("Target", "Ops", "Size", "Library")]
         for manifest in self.manifests:
             for library in manifest.libraries:
-                ops = f"{len(library.ops)} of {len(manifest.ops)}"
+                ops = manifest.coverage_of(library)
                 path = f"{manifest.folder}/{library.path}"
                 rows.append((library.name, ops, show_size(library.bytes), path))
         for path, binary in self.plugins.items():
@@ -102,7 +102,7 @@ def build(project: Project, options: Options, reporter: Reporter) -> Iterator[Bu
         schedule = Schedule(space, options.jobs, launchers, reporter)
         built = Built(space, lambda: _run(schedule, project), selection.left_out)
         built.run_new_steps()
-        while _split_oversized(parts):
+        while _plan_more(parts):
             built.run_new_steps()
         if options.timings:
             reporter.say(schedule.timings())
@@ -122,10 +122,10 @@ def parts_of(project: Project, space: Workspace, reporter: Reporter) -> list[Par
     return parts
 
 
-def _split_oversized(parts: list[Part]) -> bool:
-    """Every part is asked, so that all the smaller libraries are built in one go."""
-    were_split = [part.split_oversized() for part in parts]
-    return any(were_split)
+def _plan_more(parts: list[Part]) -> bool:
+    """Every part is asked, so that all the new steps run in one go."""
+    have_more = [part.plan_more() for part in parts]
+    return any(have_more)
 
 
 def choose_targets(

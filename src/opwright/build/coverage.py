@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from opwright import backends
@@ -16,6 +17,7 @@ from opwright.project.project import Project
 from opwright.project.scan import Registration
 from opwright.project.sources import Source
 from opwright.schema.model import Op
+from opwright.schema.wiring import Mode
 from opwright.schema.wiring_checks import gradient_combinations
 from opwright.util.text import first_few
 
@@ -172,7 +174,10 @@ def gaps(
     # Where a plugin's device lacks a kernel, it falls back to another.
     without_fallback = [target for target in targets if not backends.of(target).runs_programs]
     fail_on(_gradients_without_kernels(project, without_fallback, covered))
+    registered = {registration.op for registration in project.registrations}
     for op in project.own_ops:
+        if op.name not in registered:  # it is derived, and its forward op has the notes
+            continue
         lacking = collections.defaultdict(list)
         for target in targets:
             have = covered[op.name, target.name]
@@ -188,19 +193,21 @@ def gaps(
 def _gradients_without_kernels(
     project: Project, targets: Sequence[Target], covered: _Covered
 ) -> Iterator[str]:
-    for op in project.own_ops:
-        if op.backward is None:
+    for op, mode in itertools.product(project.own_ops, Mode):
+        name = mode.op_named_by(op)
+        if name is None:
             continue
-        backward = project.ops[op.backward]
-        needed = gradient_combinations(op, backward)
+        backward = project.ops[name]
+        needed = gradient_combinations(op, backward, mode)
         lacking = collections.defaultdict(list)
         for target in targets:
             wanted = {needed[index] for index in covered[op.name, target.name] if index in needed}
             if missing := sorted(wanted - covered[backward.name, target.name]):
                 lacking["; ".join(map(backward.types_text, missing[:6]))].append(target.name)
+        failing = "training" if mode is Mode.REVERSE else "forward mode"
         for types, names in lacking.items():
             yield (
                 f"{backward.at}: {backward.name}{_with(types)} has no kernel for "
-                f"{', '.join(names)}, where {op.name} has one, so training would fail there. "
-                f"Add the gradient kernel, or narrow {op.name}'s."
+                f"{', '.join(names)}, where {op.name} has one, so {failing} would fail there. "
+                f"Add the {mode.noun} kernel, or narrow {op.name}'s."
             )

@@ -10,6 +10,7 @@ from pathlib import Path
 from opwright import backends
 from opwright.backends.targets import Group, Target, group_name
 from opwright.build import coverage
+from opwright.build.derive.derivation import Derivation
 from opwright.build.engine.workspace import Workspace
 from opwright.build.languages import CXX, TRITON, C, Compilation
 from opwright.build.libraries import Module, describe_library, library_name, make_manifest
@@ -44,6 +45,8 @@ class DeclaredPart:
         self._flags: dict[Source, Flags] = {}
         self._paths: dict[Group, Path] = {}
         self._shims: list[Path] = []
+        self._derivation: Derivation | None = None
+        self._waiting: list[Group] = []  # their libraries wait for the derived gradients
 
     def has_code_for(self, target: Target) -> bool:
         return any(
@@ -55,11 +58,26 @@ class DeclaredPart:
         if any(source.language is TRITON for source in self._project.sources):
             self._space.winners = read_winners(self._project.root)
         self._flags = {source: self._flags_of(source) for source in self._project.sources}
-        self._plan_libraries(groups)
+        if self._project.derived_ops:
+            self._derivation = Derivation(
+                self._project, self._space, self._support, self._plan_source
+            )
+            self._waiting = groups
+            for group in groups:
+                self._plan_sources(tuple(filter(self.has_code_for, group)))
+        else:
+            self._plan_libraries(groups)
         if self._project.settings.paddle_shim:
             self._shims.append(self._plan_paddle_shim())
 
-    def split_oversized(self) -> bool:
+    def plan_more(self) -> bool:
+        if self._derivation and self._waiting:
+            self._project = self._derivation.declare()
+            for family in self._derivation.families:
+                self._reporter.notes(family.notes())
+            self._plan_libraries(self._waiting)
+            self._waiting = []
+            return True
         groups = within_limit(self._paths, self._project.settings.max_library_size, self._reporter)
         if groups:
             self._plan_libraries(groups)
@@ -73,8 +91,13 @@ class DeclaredPart:
         targets = [target for group in binaries for target in group]
         self._reporter.notes(coverage.gaps(project, targets, libraries))
         self._reporter.notes(notes_on_tuning(self._space))
-        ops = project.own_ops
+        derived = {}
+        if self._derivation:
+            self._derivation.own_support.keep()
+            derived = self._derivation.declared()
+        ops = [op for op in project.own_ops if op.name not in derived]
         declared = {op.name: Declared(op.at.file, op.at.line, json.loads(op.written)) for op in ops}
+        declared |= derived
         for name, base in project.extended.items():
             if any(name in library.ops for library in libraries):
                 declared[name] = dataclasses.replace(base.ops[name], extends=base.module)
@@ -83,7 +106,7 @@ class DeclaredPart:
             notices |= library.backend.notices
         return Module(
             make_manifest(project, self._space, project.module, declared, libraries),
-            module_text(project.module, ops),
+            module_text(project.module, ops, [project.ops[name] for name in derived]),
             stub_text(ops),
             standalone=list(binaries.values()),
             tied=list(map(read_binary, self._shims)),
@@ -114,10 +137,10 @@ class DeclaredPart:
             if own and own not in self._paths:
                 self._paths[own] = self._plan_library(own)
 
-    def _plan_source(self, source: Source, targets: Group) -> str:
+    def _plan_source(self, space: Workspace, source: Source, targets: Group) -> str:
         flags = self._flags[source]
         if source.uses_portable:
-            tuning = self._space.toolchain(backends.of(targets[0])).portable_flags()
+            tuning = space.toolchain(backends.of(targets[0])).portable_flags()
             defines = ("OW_DETAIL_HAS_OPTIMIZE_PRAGMA",) if source.has_optimize_pragma else ()
             flags = Flags(cxx_flags=tuning, defines=defines) + flags
         ops = self._project.ops
@@ -130,20 +153,31 @@ class DeclaredPart:
             is_exact=source.uses_portable,
             ops=tuple(lines) if source.language is TRITON else (),
         )
-        return source.language_for(targets[0]).plan(self._space, compilation)
+        return source.language_for(targets[0]).plan(space, compilation)
 
-    def _plan_library(self, group: Group) -> Path:
-        space = self._space
-        backend = backends.of(group[0])
-        toolchain = space.toolchain(backend)
+    def _plan_sources(self, group: Group) -> tuple[list[list[str]], set[str]]:
+        """Their objects by folder, and the parts of our own code that they need."""
         folders: dict[str, list[str]] = {}
         support: set[str] = set()
         for source in self._project.sources:
             if targets := tuple(filter(source.is_for, group)):
                 folder = folders.setdefault(os.path.dirname(source.path), [])
-                folder.append(self._plan_source(source, targets))
+                folder.append(self._plan_source(self._space, source, targets))
                 support.update(needed_by(source, targets[0]))
-        objects = [self._support.entry(toolchain.entry), *map(self._support.part, sorted(support))]
+        return list(folders.values()), support
+
+    def _plan_library(self, group: Group) -> Path:
+        space = self._space
+        backend = backends.of(group[0])
+        toolchain = space.toolchain(backend)
+        folders, support = self._plan_sources(group)
+        objects = [self._support.entry(toolchain.entry)]
+        if self._derivation:
+            additions = self._derivation.additions(group)
+            folders += additions.folders
+            objects += additions.objects
+            support.update(additions.support)
+        objects += map(self._support.part, sorted(support))
 
         flags = self._project.settings.flags
         exports = space.write("exports.map", _EXPORTS)
@@ -163,7 +197,7 @@ class DeclaredPart:
             ],
             libraries=libraries,
             objects=objects,
-            isolated_folders=list(folders.values()),
+            isolated_folders=folders,
             also_reads=reads,
         )
 

@@ -72,8 +72,11 @@ class Part(Protocol):
     def plan(self, groups: list[Group]) -> None:
         """Add the steps for those of `groups` that it has code for."""
 
-    def split_oversized(self) -> bool:
-        """After the steps have run, plan smaller groups for those that are too large, if any."""
+    def plan_more(self) -> bool:
+        """After the steps have run, add any that had to wait for them, and say whether it did.
+
+        They compile derived gradients, or smaller groups in place of those that are too large.
+        """
 
     def finish(self) -> Module | None:
         """Read the libraries, after the steps have run."""

@@ -17,6 +17,9 @@ from opwright.project.settings import Flags
 from opwright.project.sources import Source
 from opwright.util.files import cache_folder, write_if_changed
 
+CPU_LOOPS = ("portable/cpu/loops.cc", "portable/cpu/indexed.cc")
+_NOT_HOT = ("derive/engine.cc", "derive/tracer.cc")  # they take twice as long to compile at -O2
+
 
 def needed_by(source: Source, target: Target) -> list[str]:
     """The parts of portable.h that are no templates."""
@@ -26,7 +29,7 @@ def needed_by(source: Source, target: Target) -> list[str]:
     if backends.of(target).runs_programs:
         parts.append("portable/record.cc")
     elif source.language_for(target) is CXX:
-        parts += ["portable/cpu/loops.cc", "portable/cpu/indexed.cc"]
+        parts += CPU_LOOPS
     return parts
 
 
@@ -61,7 +64,8 @@ class Support:
         """The object of one of the sources that `needed_by` names."""
         space = self._space
         source = f"{self.headers}/opwright/{name}"
-        flags = Flags(include_dirs=(self.headers,), cxx_flags=("-O2", "-ftree-vectorize"))
+        level = ("-O1",) if name in _NOT_HOT else ("-O2", "-ftree-vectorize")
+        flags = Flags(include_dirs=(self.headers,), cxx_flags=level)
         command = CXX.command(space, flags, space.compiler.baseline)
         command += space.compiler.exact_flags()
         variant = backends.HOST.name

@@ -38,7 +38,7 @@ def outcomes_on(
         return _extension_outcomes(manifest, devices, is_here)
     forced = machine.forced_target(devices[0]) if is_here else None
     outcomes = {}
-    for name in manifest.ops:
+    for name in manifest.written_ops:
         op = manifest.op(name, manifest.module)
         choice = choose(manifest, op, 0, devices[0], forced, name_op=False)
         outcomes[name] = Outcome(choice.winner, choice.why, choice.rejected)

@@ -19,7 +19,7 @@ def contents(manifest: Manifest) -> str:
         rows.append(
             (
                 f"{library.name} (debug)" if library.debug else library.name,
-                f"{len(library.ops)} of {len(manifest.ops)}",
+                manifest.coverage_of(library),
                 show_size(library.bytes),
                 library.toolkit or "-",
                 ", ".join(library.images) or "-",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ from opwright.project.settings import Settings, is_module_name, read_settings
 from opwright.project.sources import Source, find_sources
 from opwright.project.toml import Section, read_pyproject
 from opwright.project.walk import hidden, walk
-from opwright.schema.model import Op
+from opwright.schema.model import AUTO, Op
 from opwright.schema.reader import read_ops
 
 _YAML = (".yaml", ".yml")
@@ -49,6 +50,11 @@ class Project:
     @property
     def own_ops(self) -> list[Op]:
         return [op for op in self.ops.values() if op.name not in self.extended]
+
+    @functools.cached_property
+    def derived_ops(self) -> list[Op]:
+        """Those with `backward: auto`. An op that has that name keeps its meaning."""
+        return [] if AUTO in self.ops else [op for op in self.own_ops if op.backward == AUTO]
 
     @property
     def registrations(self) -> list[Registration]:

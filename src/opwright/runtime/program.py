@@ -9,31 +9,6 @@ from opwright.schema.dtypes import BY_DLPACK
 MAX_RANK = 12
 MAX_OPERANDS = 16
 
-KINDS = (
-    "map",
-    "rows",
-    "sum_to",
-    "max_to",
-    "min_to",
-    "gather",
-    "scatter_add",
-    "cumsum",
-    "largest",
-    "smallest",
-)
-TYPES = ("bool", "int32", "int64", "float32", "float64")
-CODES = (
-    *("load", "constant", "store", "cast", "where"),
-    *("add", "subtract", "multiply", "divide", "minimum", "maximum", "pow"),
-    *("floor_divide", "modulo", "and", "or", "xor", "shift_left", "shift_right"),
-    *("equal", "less", "less_equal", "random"),
-    *("not", "negate", "abs", "floor", "ceil", "round", "sqrt", "rsqrt"),
-    *("as_float16", "as_bfloat16", "as_float8_e4m3fn", "as_float8_e5m2"),
-    *("exp", "log", "tanh", "erf", "sin", "cos", "expm1", "log1p", "sigmoid"),
-    *("row_sum", "row_max", "row_min"),
-)
-TENSOR, PER_ROW, INDEX = range(3)  # an operand's role
-
 
 class Operand(ctypes.Structure):
     _fields_ = (

@@ -115,7 +115,7 @@ class Session:
         manifest = built.manifests[0]
         self.folder = folder
         self.seed = seed
-        self.ops = _with_gradient_ops(ops or list(manifest.ops), project, manifest)
+        self.ops = _with_gradient_ops(ops or manifest.written_ops, project, manifest)
         if only_case is not None:  # its gradient op numbers other cases
             self.ops = self.ops[:1]
         self.progress = progress or Progress(reporter.say)

@@ -75,7 +75,7 @@ class ExtensionPart:
             except TargetError as error:
                 raise BuildError(f"{module}: {error}") from None
 
-    def split_oversized(self) -> bool:
+    def plan_more(self) -> bool:
         if not self.extension.split_groups:
             return False
         paths = {plan.group: plan.path for plan in self.planned}

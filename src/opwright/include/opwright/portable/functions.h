@@ -172,7 +172,9 @@ OW_FN auto where(OW_DETAIL_GIVEN(C) condition, OW_DETAIL_GIVEN(A) a, OW_DETAIL_G
 
 template <class A, class Low, class High, detail::IfOperands<A> = 0>
 OW_FN auto clamp(OW_DETAIL_GIVEN(A) a, OW_DETAIL_GIVEN(Low) low, OW_DETAIL_GIVEN(High) high) {
-  return ow::minimum(ow::maximum(a, low), high);
+  constexpr int kLow = OW_MAXIMUM + (detail::kArePlain<A, Low> ? 0 : detail::kOfClamp);
+  constexpr int kHigh = OW_MINIMUM + (detail::kArePlain<A, Low, High> ? 0 : detail::kOfClamp);
+  return detail::Call<kHigh, OW_INT32>(detail::Call<kLow, OW_INT32>(a, low), high);
 }
 
 // The value that a tensor of T would give back, after `a` was stored in it.

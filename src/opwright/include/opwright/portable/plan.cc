@@ -240,9 +240,7 @@ void Planner::CheckSharing() const {
   }
 }
 
-// Drops the axes of size 1, puts those that a reduction keeps first, and merges neighbours.
-void Planner::Arrange() {
-  OwProgram& p = program;
+void Arrange(OwProgram& p) {
   const auto reduced = [&](int axis) {
     return IsReduction(p.kind) && !p.operands[0].strides[axis];
   };
@@ -302,7 +300,7 @@ bool Planner::Finish() {
   if (program.kind == OW_SCATTER_ADD) has_work = !IsEmpty();  // its indices are always checked
   if (!has_work) return false;
   CheckSharing();
-  Arrange();
+  Arrange(program);
   return true;
 }
 

@@ -87,6 +87,9 @@ constexpr OwDataType DataTypeOf() {
   return {code, uint8_t(8 * sizeof(T)), 1};
 }
 
+// Drops the axes of size 1, puts those that a reduction keeps first, and merges neighbours.
+void Arrange(OwProgram& program);
+
 // Broadcasts the operands, and merges the axes that all of them allow. plan.cc defines it.
 class Planner {
  public:
@@ -126,7 +129,6 @@ class Planner {
   void SetIndexed(int64_t axis);
   void Broadcast();
   void CheckSharing() const;
-  void Arrange();
   [[noreturn]] void Refuse(const char* reason) const;
 
   struct Given {

@@ -1,8 +1,11 @@
+#define OW_RECORD
 #include <opwright/portable/record.h>
 
 namespace ow::detail {
 
 static __thread Recording* current = nullptr;
+
+StepMark* StepMark::first = nullptr;
 
 Recording::Recording() { current = this; }
 Recording::~Recording() { current = nullptr; }

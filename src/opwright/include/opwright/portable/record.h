@@ -28,6 +28,23 @@ class Recording {
   int constant_count_ = 0;
 };
 
+#ifndef OW_DETAIL_SOURCE
+#define OW_DETAIL_SOURCE ""
+#endif
+
+// There is one for each step in a source. With `backward: auto`, the build learns from them whether
+// its sample calls have reached every step.
+struct StepMark {
+  explicit StepMark(const char* its_source) : source(its_source), next(std::exchange(first, this)) {}
+
+  static StepMark* first;
+  const char* source;
+  StepMark* next;
+  bool is_reached = false;
+};
+template <int kKind, class FunctorOrDType>
+static StepMark step_mark{OW_DETAIL_SOURCE};
+
 template <class R, bool kRows>
 struct Recorder {
   using Real = R;
@@ -51,12 +68,14 @@ struct Recorder {
   }
   template <int kCode, class T, class... Operands>
   static int Apply(Operands... operands) {
-    constexpr bool kCompares = opwright::IsComparison(kCode);
-    return Recording::Emit(kCode,
-                           kCompares            ? OW_BOOL
-                           : kCode == OW_RANDOM ? OW_INT32
-                                                : kTypeOf<T>,
-                           operands...);
+    constexpr int kType = opwright::IsComparison(kCode) ? OW_BOOL
+                          : kCode == OW_RANDOM          ? OW_INT32
+                                                        : kTypeOf<T>;
+    if constexpr (kCode >= kOfClamp) {
+      return Recording::Emit(kCode - kOfClamp, kType, operands..., 1);
+    } else {
+      return Recording::Emit(kCode, kType, operands...);
+    }
   }
 
   template <class T>
@@ -94,6 +113,8 @@ struct Recorder {
 template <int kKind, class Step>
 void Launch(Context& ctx, OwProgram& program, const Step& step) {
   using B = Recorder<typename Step::Real, kKind == OW_ROWS>;
+  if constexpr (Step::kOperands > Step::kOutputs)
+    step_mark<kKind, decltype(step.functor)>.is_reached = true;
   Recording recording;
   B recorder{program.shape[program.ndim - 1]};
   if constexpr (kKind == OW_MAP || kKind == OW_ROWS) {
@@ -104,21 +125,25 @@ void Launch(Context& ctx, OwProgram& program, const Step& step) {
   recording.Submit(ctx, program);
 }
 
-template <class, class>
+template <class T, class>
 void Gather(Context& ctx, OwProgram& program) {
+  step_mark<OW_GATHER, T>.is_reached = true;
   Recording().Submit(ctx, program);
 }
 inline constexpr bool kScattersIntoNarrowTypes = false;  // program.h promises plugins that
-template <class, class, class>
+template <class T, class, class>
 void ScatterAdd(Context& ctx, OwProgram& program) {
+  step_mark<OW_SCATTER_ADD, T>.is_reached = true;
   Recording().Submit(ctx, program);
 }
-template <class, class>
+template <class T, class>
 void Cumsum(Context& ctx, OwProgram& program) {
+  step_mark<OW_CUMSUM, T>.is_reached = true;
   Recording().Submit(ctx, program);
 }
-template <class, class>
+template <class T, class>
 void TopK(Context& ctx, OwProgram& program) {
+  step_mark<OW_LARGEST, T>.is_reached = true;
   Recording().Submit(ctx, program);
 }
 

@@ -156,6 +156,14 @@ inline constexpr int kCommonType = CommonType<kLeast, A...>();
 template <int kLeast, class... A>
 using Common = typename TypeFor<kCommonType<kLeast, A...>>::type;
 
+// Added to the code of the minimum or maximum in a clamp, whose gradient at a bound is its own.
+// Only a recording keeps the difference.
+#ifdef OW_RECORD
+inline constexpr int kOfClamp = 256;
+#else
+inline constexpr int kOfClamp = 0;
+#endif
+
 struct Absent {};
 
 template <int kCode, class Operand, class Result>

@@ -1,0 +1,1 @@
+"""`backward: auto`. docs/internals.md says how the parts work together."""

@@ -1,0 +1,24 @@
+// The two simplifications that a person makes in a gradient, and that the chain rule does not.
+//
+// Both multiply a value out into a polynomial, in which a sum over a row is linear. Whatever is not
+// a sum, product or quotient stands in it as a variable.
+#ifndef OPWRIGHT_DERIVE_ALGEBRA_H_
+#define OPWRIGHT_DERIVE_ALGEBRA_H_
+
+#include <opwright/derive/tape.h>
+
+namespace ow::derive {
+
+// The sum of a value over a row of `step`.
+int SumOverRow(Step& step, int node);
+
+// Whether its terms all cancel, as do those of the gradient of the maximum that softmax subtracts.
+bool Cancels(Step& step, int node);
+
+// `node` as a function of `stored`, which has the value of `result`, and of the nodes in `given`.
+// kNone if it needs more than those. With it, softmax's gradient reads its result and calls no exp.
+int InTermsOf(Step& step, int node, int result, int stored, const std::vector<int>& given);
+
+}  // namespace ow::derive
+
+#endif  // OPWRIGHT_DERIVE_ALGEBRA_H_
