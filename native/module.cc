@@ -34,9 +34,11 @@ PyModuleDef op_holder = {PyModuleDef_HEAD_INIT,
 
 Op*& OpIn(PyObject* holder) { return *static_cast<Op**>(PyModule_GetState(holder)); }
 
+template <EagerCall::Caller kCaller>
 PyObject* CallOp(PyObject* holder, PyObject* const* args, Py_ssize_t positional,
                  PyObject* keywords) {
-  return Guarded([&] { return EagerCall(*OpIn(holder), args, positional, keywords, false).Run(); });
+  return Guarded(
+      [&] { return EagerCall(*OpIn(holder), args, positional, keywords, kCaller).Run(); });
 }
 
 PyObject* MakeOp(PyObject*, PyObject* args) {
@@ -52,8 +54,10 @@ PyObject* MakeOp(PyObject*, PyObject* args) {
     op.name = name;
     op.doc = doc;
     op.loader = Ref::Borrow(loader);
-    op.definition = {op.name.c_str(), AsMethod(&CallOp), METH_FASTCALL | METH_KEYWORDS,
-                     op.doc.c_str()};
+    op.definition = {op.name.c_str(), AsMethod(&CallOp<EagerCall::kUser>),
+                     METH_FASTCALL | METH_KEYWORDS, op.doc.c_str()};
+    op.definition_by_position = op.definition;
+    op.definition_by_position.ml_meth = AsMethod(&CallOp<EagerCall::kOpwright>);
     op.function = Ref::Own(PyCFunction_NewEx(&op.definition, holder, module));
     return Ref::Borrow(op.function);
   });
@@ -73,10 +77,19 @@ Op& OpFirst(PyObject* const* args, Py_ssize_t positional) {
   return *op;
 }
 
+PyObject* ByPosition(PyObject*, PyObject* function) {
+  return Guarded([&] {
+    Op& op = OpFirst(&function, 1);
+    return Ref::Own(PyCFunction_NewEx(&op.definition_by_position, PyCFunction_GetSelf(function),
+                                      Attribute(function, "__module__")));
+  });
+}
+
 template <Ref (EagerCall::*kAction)()>
 PyObject* Direct(PyObject*, PyObject* const* args, Py_ssize_t positional, PyObject* keywords) {
   return Guarded([&] {
-    EagerCall call(OpFirst(args, positional), args + 1, positional - 1, keywords, true);
+    EagerCall call(OpFirst(args, positional), args + 1, positional - 1, keywords,
+                   EagerCall::kDirect);
     return (call.*kAction)();
   });
 }
@@ -173,6 +186,7 @@ void AfterFork() {
 PyMethodDef methods[] = {
     {"make_op", &MakeOp, METH_VARARGS, nullptr},
     {"bound_op", &BoundOp, METH_O, nullptr},
+    {"by_position", &ByPosition, METH_O, nullptr},
     {"describe", AsMethod(&Direct<&EagerCall::Describe>), METH_FASTCALL | METH_KEYWORDS, nullptr},
     {"call_direct", AsMethod(&Direct<&EagerCall::Run>), METH_FASTCALL | METH_KEYWORDS, nullptr},
     {"plain_attribute", &PlainAttribute, METH_VARARGS, nullptr},

@@ -15,6 +15,7 @@ import pytest
 
 from opwright import ArgumentError, emulator
 from opwright.backends.cuda.toolkit import find_toolkit
+from opwright.schema.reader import read_ops
 
 TESTS = Path(__file__).parent
 REPOSITORY = TESTS.parent
@@ -53,6 +54,11 @@ void Double(ow::Context&, ow::In<T> x, ow::Out<T> out) {
 OW_KERNEL(double, Double);
 """
 DOUBLED = "import numpy, tiny; print(tiny.double(numpy.array([1., 2.])).tolist())"
+
+
+def zoo_dtypes():
+    """All that `zoo.twice` takes. The project `serving` has ops for the others."""
+    return read_ops(TESTS / "projects/zoo", ["ops.yaml"])["twice"].dtypes_of("T")
 
 
 def missing(what):

@@ -22,12 +22,14 @@ Ref ListOfNones(int count) {
 
 }  // namespace
 
-void EagerCall::Bind(PyObject* const* args, Py_ssize_t positional, PyObject* keywords) {
+void EagerCall::Bind(PyObject* const* args, Py_ssize_t positional, PyObject* keywords,
+                     Caller caller) {
   PyObject* const name = signature_.name;
   PyObject* const usage = signature_.text;
-  if (positional > arg_count_) {
+  const int most = caller == kUser ? signature_.positional_count : arg_count_;
+  if (positional > most) {
     Raise(errors.argument, "%U: takes %d positional argument(s), got %zd. Call it as %U", name,
-          arg_count_, positional, usage);
+          most, positional, usage);
   }
   for (int i = 0; i < given_count(); ++i) given_[i] = i < positional ? args[i] : nullptr;
 
@@ -103,8 +105,15 @@ Value EagerCall::ReadTensors(int slot, PyObject* given) {
   PyObject* const items = Hold(arena_, std::move(snapshot));
   const Py_ssize_t count = PyTuple_Size(items);
   Tensor* const tensors = arena_.Array<Tensor>(count);
-  for (Py_ssize_t i = 0; i < count && !tracer_; ++i)
-    ReadTensor({slot, i}, PyTuple_GetItem(items, i), tensors[i]);
+  for (Py_ssize_t i = 0; i < count && !tracer_; ++i) {
+    PyObject* const item = PyTuple_GetItem(items, i);
+    if (item == Py_None && ParamAt(slot).optional_items) {
+      tensors[i].SetAbsent();
+      tensors[i].given = Py_None;
+    } else {
+      ReadTensor({slot, i}, item, tensors[i]);
+    }
+  }
   return Value::Span(Value::kTensors, tensors, count);
 }
 

@@ -48,7 +48,9 @@ Param ReadParam(PyObject* lowered) {
   param.variable = IntField(lowered, "variable");
   param.index_dtype = DType(IntField(lowered, "index_dtype"));
   param.index_variable = IntField(lowered, "index_variable");
+  param.follows = IntField(lowered, "follows");
   param.optional = IntField(lowered, "optional");
+  param.optional_items = IntField(lowered, "optional_items");
   param.compute = IntField(lowered, "compute");
   param.mut = IntField(lowered, "mut");
   param.strided = IntField(lowered, "strided");
@@ -87,6 +89,8 @@ Signature::Signature(PyObject* written, const Plan& plan)
     : name(Ref::Own(PyUnicode_FromString(plan.name.c_str()))),
       text(Attribute(written, "signature")),
       out_keyword(Attribute(written, "out_keyword")),
+      positional_count(IntField(written, "positional_count")),
+      elementwise(IntField(written, "elementwise")),
       defaults(plan.args.size()) {
   ForEachItem(Attribute(written, "keywords"), [&](PyObject* pair) {
     PyObject* keyword;

@@ -19,8 +19,10 @@ struct Signature {
   };
 
   Ref name;
-  Ref text;         // as in "scale(x, factor=2.0)"
-  Ref out_keyword;  // a str or None
+  Ref text;              // as in "scale(x, factor=2.0)"
+  Ref out_keyword;       // a str or None
+  int positional_count;  // the arguments after these are keyword-only
+  bool elementwise;      // as opwright.frameworks.common.elementwise decides it
   std::vector<Keyword> keywords;
   std::vector<Ref> defaults;         // for each argument; null if it has none
   std::vector<Ref> result_subjects;  // for each result: "op: 'name'", to start a message

@@ -32,14 +32,14 @@ class ProfilerRange {
 }  // namespace
 
 EagerCall::EagerCall(Op& op, PyObject* const* args, Py_ssize_t positional, PyObject* keywords,
-                     bool direct)
+                     Caller caller)
     : Call(op.Load()),
       op_(op),
       signature_(op.signature()),
       given_(arena_.Array<PyObject*>(given_count())),
-      direct_(direct),
-      may_be_traced_(!direct) {
-  Bind(args, positional, keywords);
+      direct_(caller == kDirect),
+      may_be_traced_(!direct_) {
+  Bind(args, positional, keywords, caller);
   for (int i = 0; i < arg_count_ && !tracer_; ++i) slots_[i] = ReadArgument(i, given_[i]);
   PyObject* const out = given_[out_place()];
   if (out && out != Py_None && !tracer_) ReadDestinations(out);
@@ -74,6 +74,7 @@ Ref EagerCall::Run() {
     packed = host.packed_results();
   }
   if (staging_) staging_->Return();
+  if (channels_last_) LayOutResults();
   WrapCsrResults();
   Ref results = Results(packed);
   if (needs_gradient_ && result_count_ > 0) return Record(std::move(results), packed);

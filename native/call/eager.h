@@ -11,8 +11,14 @@ namespace opwright {
 
 class EagerCall final : public Call {
  public:
-  // A `direct` call takes its tensors as they are: no graph sees it, and no gradient is recorded.
-  EagerCall(Op& op, PyObject* const* args, Py_ssize_t positional, PyObject* keywords, bool direct);
+  enum Caller {
+    kUser,
+    kOpwright,  // it may pass keyword-only arguments by position
+    kDirect,    // likewise, and no graph sees the call, and no gradient is recorded
+  };
+
+  EagerCall(Op& op, PyObject* const* args, Py_ssize_t positional, PyObject* keywords,
+            Caller caller);
 
   Ref Run();
 
@@ -33,7 +39,7 @@ class EagerCall final : public Call {
   Ref Results(const OwValue* packed) const;
 
   // arguments.cc
-  void Bind(PyObject* const* args, Py_ssize_t positional, PyObject* keywords);
+  void Bind(PyObject* const* args, Py_ssize_t positional, PyObject* keywords, Caller caller);
   Value ReadArgument(int slot, PyObject* given);
   Value ReadTensors(int slot, PyObject* given);
   void ReadTensor(Place place, PyObject* given, Tensor& tensor);
@@ -41,6 +47,10 @@ class EagerCall final : public Call {
   void ReadDeviceKeyword();
   bool IsTraced();  // whether a framework takes the call over, which ends the reading of arguments
   Ref Given() const;
+
+  // layout.cc
+  void KeepLayout() override;
+  void LayOutResults();
 
   // sparse.cc
   void ReadCsr(Place place, PyObject* given, Tensor& matrix);
@@ -79,6 +89,7 @@ class EagerCall final : public Call {
   bool may_be_traced_;          // no framework has been asked yet
   PyObject* tracer_ = nullptr;  // the adapter that takes the call over
   bool needs_gradient_ = false;
+  bool channels_last_ = false;  // the kernel takes such memory for contiguous
   std::unique_ptr<Staging> staging_;
 };
 

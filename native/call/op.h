@@ -56,6 +56,7 @@ struct Op {
   std::string name;
   std::string doc;
   PyMethodDef definition;
+  PyMethodDef definition_by_position;
   Ref loader;    // takes the op's name, and returns `bound`
   Ref bound;     // an opwright.runtime.op.BoundOp
   Ref function;  // what users call

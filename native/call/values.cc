@@ -34,17 +34,32 @@ bool Read(PyObject* given, double& value) {
   return value != -1 || Converted();
 }
 
-template <class Number>
-Value ReadList(PyObject* given, Value::Tag tag, Arena& arena) {
+bool ReadBool(PyObject* given, int64_t& value) {
+  const Ref truth = Scalar(given);
+  value = truth.get() == Py_True;
+  return PyBool_Check(truth.get());
+}
+
+// The text lasts as long as `given`.
+bool ReadText(PyObject* given, OwSpan& text) {
+  Py_ssize_t size = 0;
+  text.data = PyUnicode_AsUTF8AndSize(given, &size);
+  text.size = size_t(size);
+  return text.data || Converted();
+}
+
+template <class Item>
+Value ReadList(PyObject* given, Value::Tag tag, bool (*read)(PyObject*, Item&), Arena& arena) {
   Ref items = Snapshot(given);
   if (!items) items = Snapshot(CallFrameworks("plain_list", given));
   if (!items) return {};
   const Py_ssize_t count = PyTuple_Size(items);
-  Number* numbers = arena.Array<Number>(count);
+  Item* values = arena.Array<Item>(count);
   for (Py_ssize_t i = 0; i < count; ++i) {
-    if (!Read(PyTuple_GetItem(items, i), numbers[i])) return {};
+    if (!read(PyTuple_GetItem(items, i), values[i])) return {};
   }
-  return Value::Span(tag, numbers, count);
+  if (tag == Value::kStrings) Hold(arena, std::move(items));  // another thread may empty the list
+  return Value::Span(tag, values, count);
 }
 
 // Unknown if `given` is not of that kind.
@@ -59,16 +74,17 @@ Value ReadAs(Kind kind, PyObject* given, Arena& arena) {
       return Read(given, real) ? Value::Float(real) : Value();
     }
     case Kind::kBool: {
-      const Ref truth = Scalar(given);
-      return PyBool_Check(truth.get()) ? Value::Int(truth.get() == Py_True) : Value();
+      int64_t truth;
+      return ReadBool(given, truth) ? Value::Int(truth) : Value();
     }
     case Kind::kStr: {
-      Py_ssize_t size = 0;
-      const char* text = PyUnicode_AsUTF8AndSize(given, &size);
-      return text || Converted() ? Value::Span(Value::kString, text, size) : Value();
+      OwSpan text;
+      return ReadText(given, text) ? Value::Span(Value::kString, text.data, text.size) : Value();
     }
-    case Kind::kInts: return ReadList<int64_t>(given, Value::kInts, arena);
-    case Kind::kFloats: return ReadList<double>(given, Value::kFloats, arena);
+    case Kind::kInts: return ReadList<int64_t>(given, Value::kInts, &Read, arena);
+    case Kind::kFloats: return ReadList<double>(given, Value::kFloats, &Read, arena);
+    case Kind::kBools: return ReadList(given, Value::kInts, &ReadBool, arena);
+    case Kind::kStrs: return ReadList(given, Value::kStrings, &ReadText, arena);
     default: {
       const int64_t index = AsInt(CallFrameworks("dtype_index", given));
       return index < 0 ? Value() : Value::Int(index);
@@ -78,6 +94,7 @@ Value ReadAs(Kind kind, PyObject* given, Arena& arena) {
 
 // The fields of opwright.schema.evaluate.TensorInfo.
 Ref TensorInfo(const Tensor& tensor) {
+  if (tensor.absent()) return Ref::Borrow(Py_None);
   const auto name = [](const Tensor& of) {
     return of.dtype == kOtherDType ? CallFrameworks("dtype_name", of.object)
                                    : Ref::Own(PyUnicode_FromString(kDTypes[of.dtype].name));
@@ -104,6 +121,8 @@ const char* Wanted(Kind attribute) {
     case Kind::kStr: return "a str that UTF-8 can encode";
     case Kind::kInts: return "a list of ints";
     case Kind::kFloats: return "a list of floats";
+    case Kind::kBools: return "a list of bools";
+    case Kind::kStrs: return "a list of strs that UTF-8 can encode";
     default: return "a dtype, or its full name such as 'float32'";
   }
 }
@@ -132,6 +151,15 @@ Ref ToPython(Kind kind, const Value& value) {
     case Kind::kFloats:
       return Collect(value.size,
                      [&](int64_t i) { return Ref::Own(PyFloat_FromDouble(value.floats[i])); });
+    case Kind::kBools:
+      return Collect(value.size,
+                     [&](int64_t i) { return Ref::Own(PyBool_FromLong(value.ints[i])); });
+    case Kind::kStrs:
+      return Collect(value.size, [&](int64_t i) {
+        const OwSpan& text = value.strings[i];
+        return Ref::Own(
+            PyUnicode_FromStringAndSize(static_cast<const char*>(text.data), text.size));
+      });
     default: return Ref::Own(PyUnicode_FromString(kDTypes[value.integer].name));
   }
 }

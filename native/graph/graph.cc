@@ -101,7 +101,8 @@ class GraphCall final : public Call {
   void ReadInput(int slot, int number, Tensor& tensor) {
     constexpr const char* kStale =
         "is not the tensor that this graph was traced with. Trace it again.";
-    if (number >= graph_.input_count || graph_.inputs[number].ndim > OW_MAX_RANK)
+    if (number < 0 && plan_.args[slot].optional_items) return tensor.SetAbsent();
+    if (number < 0 || number >= graph_.input_count || graph_.inputs[number].ndim > OW_MAX_RANK)
       Refuse(slot, kStale);
     OwTensor input = graph_.inputs[number];
     if (number < int(site_.scalars.size()) && site_.scalars[number]) input.ndim = 0;

@@ -61,7 +61,9 @@ Site::Link Site::ReadLink(int slot, PyObject* written) {
   if (tensors.get() == Py_None) return link;
   link.present = true;
   link.measured = !plan->ParamAt(slot).holds_tensors();
-  ForEachItem(tensors, [&](PyObject* number) { link.tensors.push_back(int(AsInt(number))); });
+  ForEachItem(tensors, [&](PyObject* number) {
+    link.tensors.push_back(number == Py_None ? -1 : int(AsInt(number)));
+  });
   return link;
 }
 

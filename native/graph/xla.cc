@@ -13,7 +13,7 @@ namespace {
 
 OwDataType DataType(int xla_number) {
   for (const DTypeInfo& dtype : kDTypes) {
-    if (dtype.xla == xla_number) return dtype.dlpack;
+    if (dtype.xla != 0 && dtype.xla == xla_number) return dtype.dlpack;
   }
   return {};
 }

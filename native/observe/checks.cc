@@ -14,6 +14,7 @@ int64_t FirstNan(const Running& running, const OwTensor& tensor, DType dtype) {
   const int fraction_bits = kDTypes[dtype].fraction_bits;
   const Bits infinity = kMagnitude >> fraction_bits << fraction_bits;
   const Bits largest_number = kDTypes[dtype].has_infinity ? infinity : kMagnitude - 1;
+  const Bits only_nan = OnlyNan(dtype);
 
   const Mirror mirror(running, tensor);
   int64_t bytes_seen = 0;
@@ -22,7 +23,8 @@ int64_t FirstNan(const Running& running, const OwTensor& tensor, DType dtype) {
     for (size_t at = 0; at < bytes && found < 0; at += sizeof(Bits)) {
       Bits bits;
       std::memcpy(&bits, mirror.data() + offset + at, sizeof bits);
-      if ((bits & kMagnitude) > largest_number) found = (bytes_seen + at) / ItemSize(dtype);
+      const bool is_nan = only_nan ? bits == only_nan : (bits & kMagnitude) > largest_number;
+      if (is_nan) found = (bytes_seen + at) / ItemSize(dtype);
     }
     bytes_seen += int64_t(bytes);
   });

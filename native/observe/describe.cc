@@ -17,7 +17,20 @@ void Items(Text& text, const void* items, size_t count, Add add) {
   text << ']';
 }
 
+void AddString(Text& text, const OwSpan& span) {
+  text << '\'';
+  for (size_t i = 0; i < span.size && i < kMostCharacters; ++i) {
+    const char c = static_cast<const char*>(span.data)[i];
+    text << (c < ' ' || c > '~' || c == '"' || c == '\\' ? '?' : c);
+  }
+  text << (span.size > kMostCharacters ? "...'" : "'");
+}
+
 void Add(Text& text, const OwTensor& tensor, bool layouts) {
+  if (tensor.ndim == OW_ABSENT_RANK) {
+    text << "None";
+    return;
+  }
   DescribeShape(text << kDTypes[FromDLPack(tensor.dtype)].name, tensor.shape, tensor.ndim);
   if (!layouts) return;
   DescribeShape(text << " strides ", tensor.strides, tensor.ndim);
@@ -49,13 +62,14 @@ void Add(Text& text, const OwValue& value, bool layouts) {
       text << " nnz " << *values.shape;
       break;
     }
-    case OW_VALUE_STRING:
-      text << '\'';
-      for (size_t i = 0; i < span->size && i < kMostCharacters; ++i) {
-        const char c = static_cast<const char*>(span->data)[i];
-        text << (c < ' ' || c > '~' || c == '"' || c == '\\' ? '?' : c);
-      }
-      text << (span->size > kMostCharacters ? "...'" : "'");
+    case OW_VALUE_STRING: AddString(text, *span); break;
+    case OW_VALUE_BOOLS:
+      Items<bool>(text, span->data, span->size,
+                  [&](bool item) { text << (item ? "True" : "False"); });
+      break;
+    case OW_VALUE_STRINGS:
+      Items<OwSpan>(text, span->data, span->size,
+                    [&](const OwSpan& item) { AddString(text, item); });
       break;
     default: text << "None";
   }

@@ -59,7 +59,7 @@ void Transfer(const Running& running, OwDevice device, bool to_device, void* to,
     throw std::runtime_error("a copy failed with the GPU's error " + std::to_string(error));
 }
 
-Span::Span(const OwTensor& tensor) : item_size(tensor.dtype.bits / 8) {
+Span::Span(const OwTensor& tensor) : item_size(BytesOf(tensor.dtype)) {
   if (std::count(tensor.shape, tensor.shape + tensor.ndim, 0) > 0) return;
   count = 1;
   for (int i = 0; i < tensor.ndim; ++i) count *= tensor.shape[i];

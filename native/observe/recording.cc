@@ -23,14 +23,6 @@ std::string Json(double number) {
   return digits.find_first_of(".e") == digits.npos ? digits + ".0" : digits;
 }
 
-template <class Number>
-std::string Json(const void* numbers, size_t count) {
-  std::string list;
-  for (size_t i = 0; i < count; ++i)
-    list += (i ? "," : "") + Json(static_cast<const Number*>(numbers)[i]);
-  return "[" + list + "]";
-}
-
 std::string Quoted(std::string_view text) {
   std::string quoted = "\"";
   for (const char c : text) {
@@ -41,14 +33,30 @@ std::string Quoted(std::string_view text) {
   return quoted + '"';
 }
 
+std::string Json(bool truth) { return truth ? "true" : "false"; }
+
+std::string Json(const OwSpan& text) {
+  return Quoted({static_cast<const char*>(text.data), text.size});
+}
+
+template <class Item>
+std::string Json(const void* items, size_t count) {
+  std::string list;
+  for (size_t i = 0; i < count; ++i)
+    list += (i ? "," : "") + Json(static_cast<const Item*>(items)[i]);
+  return "[" + list + "]";
+}
+
 // For a list of tensors it is their number, and for a sparse matrix its shape.
 std::string Json(const OwValue& value) {
   const OwSpan* const span = value.v_span;
   switch (value.kind) {
     case OW_VALUE_INT: return Json(value.v_int);
-    case OW_VALUE_BOOL: return value.v_int ? "true" : "false";
+    case OW_VALUE_BOOL: return Json(value.v_int != 0);
     case OW_VALUE_FLOAT: return Json(value.v_float);
-    case OW_VALUE_STRING: return Quoted({static_cast<const char*>(span->data), span->size});
+    case OW_VALUE_STRING: return Json(*span);
+    case OW_VALUE_BOOLS: return Json<bool>(span->data, span->size);
+    case OW_VALUE_STRINGS: return Json<OwSpan>(span->data, span->size);
     case OW_VALUE_INTS: return Json<int64_t>(span->data, span->size);
     case OW_VALUE_FLOATS: return Json<double>(span->data, span->size);
     case OW_VALUE_TENSOR: return "1";

@@ -93,8 +93,9 @@ void ForEachTensor(const OwValue& value, Visit visit) {
     visit(std::string(), *value.v_tensor);
   } else if (value.kind == OW_VALUE_TENSORS) {
     const OwTensor* const tensors = static_cast<const OwTensor*>(value.v_span->data);
-    for (size_t i = 0; i < value.v_span->size; ++i)
-      visit("[" + std::to_string(i) + "]", tensors[i]);
+    for (size_t i = 0; i < value.v_span->size; ++i) {
+      if (tensors[i].ndim != OW_ABSENT_RANK) visit("[" + std::to_string(i) + "]", tensors[i]);
+    }
   } else if (value.kind == OW_VALUE_CSR) {
     visit(std::string(".crows"), value.v_tensor[OW_CSR_CROWS]);
     visit(std::string(".cols"), value.v_tensor[OW_CSR_COLS]);

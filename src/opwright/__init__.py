@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from opwright.frameworks.numpy.device_array import DeviceArray, to_device
     from opwright.frameworks.paddle.device import enable_paddle_device
     from opwright.loader import load
+    from opwright.loader.inline import load_inline
     from opwright.plugins import Plugin, Toolchain
     from opwright.registration import kernel
     from opwright.runtime.dispatch.machine import use
@@ -48,6 +49,7 @@ __all__ = [
     "explain",
     "kernel",
     "load",
+    "load_inline",
     "to_device",
     "use",
 ]
@@ -65,6 +67,7 @@ _LAZY = {
     "explain": "opwright.runtime.explain",
     "kernel": "opwright.registration",
     "load": "opwright.loader",
+    "load_inline": "opwright.loader.inline",
     "use": "opwright.runtime.dispatch.machine",
 }
 

@@ -256,3 +256,25 @@ except RuntimeError as error:
         "no code for these dtypes on sm_75"
         in through_tvm(tvm_site, project, code, env=driver("75"))[-1]
     )
+
+
+def test_lists_defaults_and_narrow_dtypes(tvm_site, tmp_path):
+    project = copy_project(TESTS / "projects/serving", tmp_path)
+    cli("build", project, "--targets", BASELINE, "--export", "tvm-ffi")
+    code = """
+x, out, wide = np.float32([1, 2]), np.empty(2, "float32"), np.empty(2)
+module.mix(x, [x, x, None], None, None, out); print(out)
+module.mix(x, [None, x], [True], ["plus", "minus"], out); print(out)
+module.affine(x, None, None, x, "unshifted", 2.0, out); print(out)
+module.convert(x, tvm_ffi.dtype("float64"), wide); print(wide)
+for wrong in (
+    lambda: module.convert(x, None, wide),
+    lambda: module.mix(x, [], None, ["longer than a small string"], out),
+):
+    try: wrong()
+    except Exception as error: print(error)
+"""
+    *results, dtype, name = through_tvm(tvm_site, project, code)
+    assert results == ["[2. 4.]", "[0. 0.]", "[2. 8.]", "[1. 2.]"]
+    assert "'out', declared U[n], has a dtype" in dtype
+    assert "got longer than a small string" in name

@@ -6,12 +6,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import REPOSITORY, need_tool, python, refused, run
+from support import REPOSITORY, need_tool, python, refused, run, zoo_dtypes
 
 import opwright
 from opwright.backends.cuda import CUDA
 from opwright.backends.hip import ROCM
-from opwright.schema.dtypes import DTYPES
 
 
 @pytest.fixture
@@ -24,7 +23,7 @@ def custom_calls(jax, function, *args):
     return text.count("@opwright"), "while" in text
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", zoo_dtypes())
 def test_every_dtype(zoo, jax, jnp, dtype):
     home = jax if hasattr(jax, "enable_x64") else importlib.import_module("jax.experimental")
     with home.enable_x64():

@@ -2,16 +2,15 @@
 
 import numpy as np
 import pytest
-from support import REPOSITORY, need_tool, refused, run
+from support import REPOSITORY, need_tool, refused, run, zoo_dtypes
 
 from opwright import GradientError
 from opwright.backends.cuda import CUDA
 from opwright.backends.hip import ROCM
 from opwright.frameworks import find_device
-from opwright.schema.dtypes import DTYPES
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", zoo_dtypes())
 @pytest.mark.parametrize("shape", [(), (0, 2), (2, 3)])
 def test_every_dtype(zoo, torch, dtype, shape):
     x = torch.ones(shape).to(getattr(torch, dtype))

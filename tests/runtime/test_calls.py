@@ -17,6 +17,7 @@ from support import (
     run,
     tiny_project,
     write,
+    zoo_dtypes,
 )
 
 import opwright
@@ -26,7 +27,7 @@ from opwright.schema.dtypes import DTYPES, INEXACT
 INCLUDE_FLAG = f"-I{REPOSITORY}/src/opwright/include"
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", zoo_dtypes())
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3), (5,), (1,) * 12])
 def test_every_dtype_and_edge_shape(zoo, ml_dtypes, dtype, shape):
     x = (floats(*shape) + 1).astype(dtype)

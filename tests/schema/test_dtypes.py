@@ -11,8 +11,10 @@ from opwright.debug import scripts
 from opwright.debug.scripts.opwright_inside.values import dtype_in_cxx
 from opwright.schema.dtypes import DTYPES
 
+UNPACKED = {name: dtype for name, dtype in DTYPES.items() if dtype.lanes == 1}
 
-@pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
+
+@pytest.mark.parametrize("dtype", UNPACKED.values(), ids=UNPACKED)
 def test_elements_decode_as_in_numpy(dtype, ml_dtypes):
     assert dtype.in_numpy == hasattr(np, dtype.name)
     data = bytes(range(256)) * dtype.bytes

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opwright.schema.model import Kind, Op, Param
+from opwright.schema.model import ITEM_KINDS, Kind, Op, Param
 from opwright.schema.signature import signature
 from opwright.util.text import unused_name
 
@@ -107,11 +107,11 @@ def _model_argument(op: Op) -> Param | None:
 
 
 def _annotation(param: Param, tensor: str, sequence: str, prefix: str) -> str:
+    member = f"{tensor} | None" if param.optional_items else tensor
     written = {
         Kind.TENSOR: tensor,
-        Kind.TENSORS: f"{sequence}[{tensor}]",
-        Kind.INTS: f"{sequence}[{prefix}int]",
-        Kind.FLOATS: f"{sequence}[{prefix}float]",
+        Kind.TENSORS: f"{sequence}[{member}]",
+        **{kind: f"{sequence}[{prefix}{item.value}]" for kind, item in ITEM_KINDS.items()},
         Kind.DTYPE: f"{prefix}object",
     }.get(param.kind, prefix + param.kind.value)
     return f"{written} | None" if param.may_be_absent else written

@@ -22,6 +22,8 @@ _ATTRIBUTES = {
     Kind.STR: "std::string_view",
     Kind.INTS: "ow::List<int64_t>",
     Kind.FLOATS: "ow::List<double>",
+    Kind.BOOLS: "ow::List<bool>",
+    Kind.STRS: "ow::List<std::string_view>",
 }
 
 
@@ -38,7 +40,8 @@ def _escaped(byte: int) -> str:
 
 def dlpack_type(dtype: str) -> str:
     """The dtype as a C++ expression."""
-    return f"OwDataType{{{DTYPES[dtype].dlpack_code}, {8 * DTYPES[dtype].bytes}, 1}}"
+    about = DTYPES[dtype]
+    return f"OwDataType{{{about.dlpack_code}, {about.bits}, {about.lanes}}}"
 
 
 def _tensor_type(tensor: TensorType, is_result: bool, variables: Mapping[str, str]) -> str:
@@ -63,6 +66,8 @@ def _cxx_type(param: Param, variables: Mapping[str, str], *, is_result: bool) ->
         written = _ATTRIBUTES[param.kind] + ("&" if is_result else "")
     else:
         written = _tensor_type(param.tensor, is_result, variables)
+    if param.optional_items:
+        written = f"std::optional<{written}>"
     if param.kind is Kind.TENSORS:
         written = f"ow::List<{written}>"
     return f"std::optional<{written}>" if param.may_be_absent else written

@@ -112,7 +112,9 @@ def _param(param: plan.Param) -> str:
             param.variable,
             f"DType({param.index_dtype})",
             param.index_variable,
+            param.follows,
             _bool(param.optional),
+            _bool(param.optional_items),
             _bool(param.compute),
             _bool(param.mut),
             _bool(param.strided),
@@ -160,8 +162,12 @@ def _default(arg: Param) -> str:
         return f"Value::Span(Value::kString, {c_string(default)}, {len(default.encode())})"
     if isinstance(default, tuple):
         count = len(default)
+        if arg.kind is Kind.STRS:
+            texts = [str(item) for item in default]
+            spans = _braced(_braced([c_string(text), len(text.encode())]) for text in texts)
+            return f"Value::Span(Value::kStrings, new OwSpan[{count}]{spans}, {count})"
         if arg.kind is Kind.FLOATS:
-            floats = _braced(map(_double, default))
+            floats = _braced(_double(float(number)) for number in default)
             return f"Value::Span(Value::kFloats, new double[{count}]{floats}, {count})"
         ints = _braced(_int64(int(number)) for number in default)
         return f"Value::Ints(new int64_t[{count}]{ints}, {count})"

@@ -18,6 +18,7 @@ ALIGNMENT = 256  # a recording keeps each tensor's address modulo this
 _TEXT_NOTES = ("module", "op", "package_version", "target", "device", "signature", "types")
 _MOST_HEADER = 100_000_000  # as safetensors has it
 _MOST_SPAN = 2**40
+_MOST_MEMBERS = 2**24  # of a list. One that is None takes no room in the file
 
 
 class Stored(NamedTuple):
@@ -40,6 +41,12 @@ def _sizes(written: Any, least: int = 0) -> tuple[int, ...]:
     if too_many or not all(type(size) is int and size >= least for size in written):
         raise ValueError(f"{written!r:.80} is not a list of sizes")
     return tuple(written)
+
+
+def _count(written: Any) -> int:
+    if type(written) is not int or not 0 <= written <= _MOST_MEMBERS:
+        raise ValueError(f"{written!r:.80} is not a number of tensors")
+    return written
 
 
 @dataclass(frozen=True)
@@ -73,8 +80,12 @@ class Recording:
             crows, cols = (self._tensor(f"{arg.name}.{part}", index) for part in ("crows", "cols"))
             return StoredCsr(crows, cols, self._tensor(f"{arg.name}.values", dtype), _sizes(value))
         if arg.kind is Kind.TENSORS:
-            return [self._tensor(f"{arg.name}[{i}]", dtype) for i in range(value)]
+            return [self._member(arg, f"{arg.name}[{i}]", dtype) for i in range(_count(value))]
         return self._tensor(arg.name, dtype)
+
+    def _member(self, arg: Param, name: str, dtype: str) -> Stored | None:
+        is_none = arg.optional_items and name not in self.entries
+        return None if is_none else self._tensor(name, dtype)
 
     def _tensor(self, name: str, dtype: str) -> Stored:
         entry = self.entries[name]

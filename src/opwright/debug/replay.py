@@ -20,6 +20,7 @@ from opwright.frameworks.common.operator import listed
 from opwright.manifest import Kernel, Library
 from opwright.runtime.dispatch import machine
 from opwright.runtime.op import BoundOp
+from opwright.schema import dtypes
 from opwright.schema.dtypes import DTYPES, INEXACT
 from opwright.schema.samples import row_major
 from opwright.util.text import first_few
@@ -40,6 +41,12 @@ class Contents(NamedTuple):
         dtype = DTYPES[self.dtype]
         for start in range(0, len(self.data), dtype.bytes):
             yield dtype.decode(self.data[start : start + dtype.bytes])
+
+    def numbers(self) -> Iterator[Any]:
+        """With each packed element taken apart."""
+        if DTYPES[self.dtype].lanes == 1:
+            return self.elements()
+        return itertools.chain.from_iterable(self.elements())
 
 
 def place_for(written: str) -> tuple[Device, str | None]:
@@ -134,10 +141,7 @@ def _flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 def shown(value: Any) -> str:
     if not isinstance(value, Contents):
         return repr(value)
-    texts = [
-        str(number) if isinstance(number, int) else f"{number:.6g}"
-        for number in itertools.islice(value.elements(), _MOST_SHOWN + 1)
-    ]
+    texts = list(map(dtypes.shown, itertools.islice(value.elements(), _MOST_SHOWN + 1)))
     return f"{value.dtype}{list(value.shape)} {{{first_few(texts, _MOST_SHOWN)}}}"
 
 
@@ -172,12 +176,12 @@ def _compared_elements(first: Contents, second: Contents) -> tuple[bool, str]:
     worst_gap = 0.0
     worst_index = 0
     worst_pair = (0, 0)
-    for index, pair in enumerate(zip(first.elements(), second.elements(), strict=True)):
+    for index, pair in enumerate(zip(first.numbers(), second.numbers(), strict=True)):
         if math.isfinite(size := abs(pair[0])):
             largest = max(largest, size)
         if (gap := _gap(*pair)) > worst_gap:
             worst_gap = gap
-            worst_index = index
+            worst_index = index // DTYPES[first.dtype].lanes
             worst_pair = pair
     if worst_gap <= _agreement(first.dtype) * largest:
         return True, f"differs by at most {worst_gap:.3g}, which is rounding"

@@ -38,7 +38,7 @@ static OwTensor Fresh(OwDataType dtype, Sizes shape) {
     strides[axis] = count;
     count *= shape[axis];
   }
-  return {Block(size_t(count) * dtype.bits / 8),
+  return {Block(size_t(count) * dtype.bits * dtype.lanes / 8),
           {OW_DEVICE_CPU, 0},
           int32_t(shape.size()),
           dtype,

@@ -23,6 +23,7 @@ from opwright.util.files import replacing
 
 _SCALARS = {Kind.INT: "OW_VALUE_INT", Kind.BOOL: "OW_VALUE_BOOL", Kind.FLOAT: "OW_VALUE_FLOAT"}
 _LISTS = {Kind.INTS: "OW_VALUE_INTS", Kind.FLOATS: "OW_VALUE_FLOATS"}
+_ABSENT = "OwTensor{nullptr, {}, OW_ABSENT_RANK}"
 
 
 def _braced(items: Iterable[object]) -> str:
@@ -59,8 +60,14 @@ class _Call:
             return f"Span<uint64_t>({_LISTS[arg.kind]}, {_braced(map(_bits, value))})"
         if arg.kind is Kind.STR:
             return f"Span<uint8_t>(OW_VALUE_STRING, {_braced(value.encode())})"
+        if arg.kind is Kind.BOOLS:
+            return f"Span<uint8_t>(OW_VALUE_BOOLS, {_braced(map(int, value))})"
+        if arg.kind is Kind.STRS:
+            spans = (f"OwSpan{{{c_string(text)}, {len(text.encode())}}}" for text in value)
+            return f"Span<OwSpan>(OW_VALUE_STRINGS, {_braced(spans)})"
         if arg.kind is Kind.TENSORS:
-            return f"Span<OwTensor>(OW_VALUE_TENSORS, {_braced(map(self._given, value))})"
+            members = (_ABSENT if item is None else self._given(item) for item in value)
+            return f"Span<OwTensor>(OW_VALUE_TENSORS, {_braced(members)})"
         if arg.csr:
             parts = [f"Fresh({{}}, {_braced(value.shape)})", *map(self._given, value.parts)]
             return f"Value(OW_VALUE_CSR, Kept<OwTensor>({_braced(parts)}))"

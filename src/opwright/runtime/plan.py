@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from types import SimpleNamespace
 
+from opwright.frameworks.common.elementwise import is_elementwise
 from opwright.schema.model import Op
 from opwright.schema.plan import lower
 from opwright.schema.signature import signature
@@ -15,6 +16,8 @@ def make_plan(op: Op) -> SimpleNamespace:
     return SimpleNamespace(
         core=lower(op),
         signature=signature(op),
+        positional_count=op.positional_count,
+        elementwise=is_elementwise(op),
         out_keyword=op.out_keyword,
         keywords=tuple((sys.intern(name), place) for name, place in keywords(op).items()),
         defaults=tuple((slot, arg.default) for slot, arg in enumerate(op.args) if arg.has_default),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from opwright.errors import choices
-from opwright.schema.dtypes import CSR_INDICES
+from opwright.schema.dtypes import CSR_INDICES, INEXACT
 from opwright.schema.model import Kind, Op, Param, TensorType
 from opwright.schema.scope import scope_faults
 from opwright.schema.source import Fault, Location, Problems
@@ -61,14 +61,46 @@ def _argument_faults(op: Op, arg: Param, earlier: tuple[Param, ...]) -> Iterator
     if arg.dynamic:
         yield "has a '?' size, which only results take. Drop the '?'."
     defaulted = [other.name for other in earlier if other.has_default]
-    if defaulted and not arg.has_default:
+    if defaulted and not arg.has_default and not arg.keyword_only:
         yield (
             f"has no default but follows '{defaulted[-1]}', which has. Move it up, or give it one."
+            ' Or make it keyword-only, with a line "*": before it.'
         )
+    if arg.follows:
+        yield from _following_faults(op, arg)
+    if arg.optional_items:
+        yield from _optional_item_faults(op, arg)
     if arg.kind is Kind.DTYPE and arg.default is not None:
         allowed = op.dtypes_of(arg.variable)
         if allowed and arg.default not in allowed:
             yield f"defaults to {arg.default}. Use one of: {', '.join(allowed)}."
+
+
+def _following_faults(op: Op, arg: Param) -> Iterator[str]:
+    every = [op.types(combination) for combination in range(len(op.combinations))]
+    if arg.follows == arg.variable:
+        yield f"defaults to its own variable. Write '= None' to let tensors fix {arg.variable}."
+    elif every and not any(types[arg.variable] == types[arg.follows] for types in every):
+        yield (
+            f"defaults to {arg.follows}, and 'types' never lets {arg.variable} equal that. "
+            "Add such a combination, or default to a dtype."
+        )
+
+
+def _optional_item_faults(op: Op, arg: Param) -> Iterator[str]:
+    assert arg.tensor
+    if arg.mut:
+        yield (
+            "is a list that is written and may hold None, which torch.compile cannot take. "
+            "Remove '| None', and pass an empty tensor in its place."
+        )
+    dtypes = {arg.tensor.dtype(op.types(number)) for number in range(len(op.combinations))}
+    if (op.backward or op.jvp) and dtypes & INEXACT:
+        key = "backward" if op.backward else "jvp"
+        yield (
+            f"is a list of floating tensors that may hold None, which cannot go with '{key}'. "
+            "Remove '| None', and pass an empty tensor in its place."
+        )
 
 
 def _result_faults(op: Op, result: Param) -> Iterator[str]:
@@ -95,7 +127,9 @@ def _tensor_result_faults(op: Op, result: Param, tensor: TensorType) -> Iterator
     if tensor.mut:
         yield "is 'mut', which is for arguments. Remove 'mut', or move it to 'args'."
     unsized = [item.text for item in tensor.shape if item.is_wildcard]
-    if tensor.dynamic and (unsized or result.kind is Kind.TENSORS):
+    if result.optional_items:
+        yield "is a list that may hold None, which only arguments can be. Remove '| None'."
+    elif tensor.dynamic and (unsized or result.kind is Kind.TENSORS):
         yield (
             "has a '?' size, which cannot go with '_' or in a list. Name every size of one tensor."
         )

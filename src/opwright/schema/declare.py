@@ -6,6 +6,7 @@ its location, and from the manifest at run time.
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import json
 import keyword
@@ -16,7 +17,7 @@ from opwright.errors import choices
 from opwright.schema.checks import check_op
 from opwright.schema.dtypes import DTYPES
 from opwright.schema.expressions import parse_expression
-from opwright.schema.model import MAX_COMBINATIONS, Condition, Op, Param
+from opwright.schema.model import KEYWORD_MARKER, MAX_COMBINATIONS, Condition, Op, Param
 from opwright.schema.needed import with_needed_mask
 from opwright.schema.source import Items, Location, Mistake, Problems
 from opwright.schema.spelling import MODIFIERS, UNKNOWN, parse_param, suggest_dtype
@@ -25,7 +26,7 @@ from opwright.schema.spelling import MODIFIERS, UNKNOWN, parse_param, suggest_dt
 KEYS = {
     "doc": "The op's docstring",
     "types": "The dtypes that each type variable may be, or a list of such tables",
-    "args": "In order, such as x: T[..., d] and eps: float = 1e-5",
+    "args": "In order, such as x: T[..., d] and eps: float = 1e-5. Keyword-only ones follow '*':",
     "returns": "In order, such as out: T[..., d]",
     "require": "Conditions on sizes and attributes",
     "backward": "The op that computes its gradient, or auto to derive it from the portable kernel",
@@ -124,19 +125,20 @@ class _Declaration:
         arguments = self.table(body.get("args", ""), "'args'", "x: T[n]")
         results = self.table(body.get("returns", ""), "'returns'", "out: T[n]")
         arguments, incoming_aliases = _with_incoming_renamed(arguments, results)
+        argument_names = [name for name in arguments if name != KEYWORD_MARKER]
         op = Op(
             name=str(self.name),
             at=self.at,
             doc=self.text(body, "doc") or "",
             variables=tuple(map(str, variables)),
             combinations=combinations,
-            args=self.params(arguments, "argument", variables),
+            args=self.arguments(arguments, variables),
             results=self.params(results, "result", variables),
             require=self.conditions(body.get("require", "")),
             backward=self.text(body, "backward"),
             effects=self.effects(body),
             aliases=(
-                *self.aliases(body.get("aliases", ""), list(arguments), list(results)),
+                *self.aliases(body.get("aliases", ""), argument_names, list(results)),
                 *incoming_aliases,
             ),
             infer=self.infer(body),
@@ -227,6 +229,29 @@ class _Declaration:
                     name, f"'{variable}' lists {_describe(name)}, which is not a dtype. {hint}"
                 )
         return dtypes
+
+    def arguments(self, table: dict[str, object], variables: tuple[str, ...]) -> tuple[Param, ...]:
+        names = list(table)
+        if KEYWORD_MARKER not in names:
+            return self.params(table, "argument", variables)
+        position = names.index(KEYWORD_MARKER)
+        marker = names[position]
+        if table[marker] not in ("", None, "null", "~"):
+            self.report(
+                marker,
+                f"the entry '*' has the value {_describe(table[marker])}. Leave it empty, and "
+                "write the keyword-only arguments after it, at the same indentation.",
+            )
+            self.unread |= _words_in(json.dumps(table[marker]))
+        elif marker == names[-1]:
+            self.report(marker, "no argument follows '*'. Remove it, or move it up.")
+        before = {name: table[name] for name in names[:position]}
+        after = {name: table[name] for name in names[position + 1 :]}
+        keyword_only = (
+            dataclasses.replace(arg, keyword_only=True)
+            for arg in self.params(after, "argument", variables)
+        )
+        return (*self.params(before, "argument", variables), *keyword_only)
 
     def params(
         self, table: dict[str, object], role: str, variables: tuple[str, ...]

@@ -12,12 +12,12 @@ from typing import Any, Literal, NamedTuple
 
 class DType(NamedTuple):
     name: str
-    kind: Literal["bool", "int", "uint", "float", "complex"]
+    kind: Literal["bool", "int", "uint", "float", "complex", "packed"]
     bytes: int
     dlpack_code: int
     cxx: str  # as a kernel writes it
     demangled: str  # as a demangler or a debugger prints it
-    decode: Callable[[Any], Any]  # from an element's bytes to a Python number
+    decode: Callable[[Any], Any]  # from an element's bytes to a Python number, or a tuple of them
     # What `opwright test` allows: a share of the expected value, plus that share of the mean size.
     tolerance: float = 0.0
     widens_to: str = ""  # for a float that is too narrow to compute in
@@ -25,6 +25,12 @@ class DType(NamedTuple):
     part: str = ""  # for a complex dtype, that of its real and imaginary parts
     in_numpy: bool = True  # False if NumPy needs ml_dtypes for it
     nicknames: tuple[str, ...] = ()  # what people write by mistake
+    lanes: int = 1  # how many numbers are packed into an element
+
+    @property
+    def bits(self) -> int:
+        """Of each lane, as DLPack counts them."""
+        return 8 * self.bytes // self.lanes
 
     @property
     def compute(self) -> str:
@@ -48,13 +54,41 @@ def _unpacking(layout: str, padding: int = 0) -> Callable[[bytes], Any]:
     return decode
 
 
+def _finite(bits: int, width: int, fraction_bits: int, bias: int) -> float:
+    """A float of `width` bits, the first its sign, in a format whose every exponent is finite."""
+    is_negative, magnitude = divmod(bits, 1 << (width - 1))
+    exponent, fraction = divmod(magnitude, 1 << fraction_bits)
+    hidden_bit = 1 if exponent else 0
+    size = (hidden_bit + fraction / (1 << fraction_bits)) * 2.0 ** (max(exponent, 1) - bias)
+    return -size if is_negative else size
+
+
 def _decode_e4m3fn(data: bytes) -> float:
-    exponent = data[0] >> 3 & 0b1111
-    mantissa = data[0] & 0b111
-    if exponent == 0b1111 and mantissa == 0b111:
-        return float("nan")
-    size = (1 + mantissa / 8) * 2.0 ** (exponent - 7) if exponent else mantissa / 8 * 2.0**-6
-    return -size if data[0] & 0x80 else size
+    return float("nan") if data[0] & 0x7F == 0x7F else _finite(data[0], 8, 3, bias=7)
+
+
+def _decode_e4m3fnuz(data: bytes) -> float:
+    return float("nan") if data[0] == 0x80 else _finite(data[0], 8, 3, bias=8)
+
+
+def _decode_e5m2fnuz(data: bytes) -> float:
+    return float("nan") if data[0] == 0x80 else _finite(data[0], 8, 2, bias=16)
+
+
+def _decode_e8m0fnu(data: bytes) -> float:
+    return float("nan") if data[0] == 0xFF else 2.0 ** (data[0] - 127)
+
+
+def _decode_e2m1fn_x2(data: bytes) -> tuple[float, float]:
+    second, first = divmod(data[0], 16)
+    return _finite(first, 4, 1, bias=1), _finite(second, 4, 1, bias=1)
+
+
+def shown(element: Any) -> str:
+    """What `DType.decode` gave, in a few characters."""
+    if isinstance(element, tuple):
+        return f"({', '.join(map(shown, element))})"
+    return str(element) if isinstance(element, int) else f"{element:.6g}"
 
 
 # The call module numbers dtypes in this order.
@@ -90,12 +124,23 @@ _ROWS = (
           tolerance=1e-4, part="float32"),
     DType("complex128", "complex", 16, 5, "ow::complex128", "std::complex<double>",
           _unpacking("dd"), tolerance=1e-9, part="float64"),
+    DType("float8_e4m3fnuz", "float", 1, 11, "ow::float8_e4m3fnuz",
+          "ow::detail::Narrow<ow::detail::UnsignedZeroFormat<4, 3> >", _decode_e4m3fnuz,
+          tolerance=0.13, widens_to="float32", in_numpy=False),
+    DType("float8_e5m2fnuz", "float", 1, 13, "ow::float8_e5m2fnuz",
+          "ow::detail::Narrow<ow::detail::UnsignedZeroFormat<5, 2> >", _decode_e5m2fnuz,
+          tolerance=0.26, widens_to="float32", in_numpy=False),
+    DType("float8_e8m0fnu", "float", 1, 14, "ow::float8_e8m0fnu",
+          "ow::detail::Narrow<ow::detail::ExponentFormat>", _decode_e8m0fnu,
+          widens_to="float32", in_numpy=False, nicknames=("e8m0", "ue8m0")),
+    DType("float4_e2m1fn_x2", "packed", 1, 17, "ow::float4_e2m1fn_x2", "ow::float4_e2m1fn_x2",
+          _decode_e2m1fn_x2, in_numpy=False, nicknames=("fp4", "float4", "float4_e2m1fn"), lanes=2),
 )
 # fmt: on
 
 DTYPES = {dtype.name: dtype for dtype in _ROWS}
 INDEX = {name: index for index, name in enumerate(DTYPES)}
-BY_DLPACK = {(dtype.dlpack_code, 8 * dtype.bytes): dtype for dtype in _ROWS}  # by code and bits
+BY_DLPACK = {(dtype.dlpack_code, dtype.bits): dtype for dtype in _ROWS}  # by code and bits
 # Those that can have a gradient.
 INEXACT = frozenset(dtype.name for dtype in _ROWS if dtype.kind in ("float", "complex"))
 NARROW = frozenset(dtype.name for dtype in _ROWS if dtype.widens_to)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from opwright.errors import ArgumentError
-from opwright.schema.model import MAX_RANK, Kind, Op, Param
+from opwright.schema.model import ITEM_KINDS, MAX_RANK, Kind, Op, Param
 
 _Shape = tuple[int, ...]
 
@@ -51,8 +51,8 @@ def _argument(arg: Param, value: Any) -> object:
     if arg.kind is Kind.TENSOR:
         return value.shape
     if arg.kind is Kind.TENSORS:
-        return [tensor.shape for tensor in value]
-    return list(value) if arg.kind in (Kind.INTS, Kind.FLOATS) else value
+        return [None if tensor is None else tensor.shape for tensor in value]
+    return list(value) if arg.kind in ITEM_KINDS else value
 
 
 def _entry(result: Param, entry: Any) -> _Shape | list[_Shape] | None:

@@ -14,7 +14,9 @@ MAX_RANK = 12  # OW_MAX_RANK in abi.h
 MAX_COMBINATIONS = 1024  # OW_MAX_COMBINATIONS in abi.h
 NEEDED = "needed"
 
-Default = None | bool | int | float | str | tuple[int, ...] | tuple[float, ...]
+KEYWORD_MARKER = "*"  # the entry of `args` after which they are keyword-only
+
+Default = None | bool | int | float | str | tuple[int, ...] | tuple[float, ...] | tuple[str, ...]
 
 
 class Expr(NamedTuple):
@@ -122,6 +124,17 @@ class Kind(Enum):
     INTS = "list[int]"
     FLOATS = "list[float]"
     DTYPE = "dtype"
+    BOOLS = "list[bool]"
+    STRS = "list[str]"
+
+
+# The attributes that are lists, and what each holds.
+ITEM_KINDS = {
+    Kind.INTS: Kind.INT,
+    Kind.FLOATS: Kind.FLOAT,
+    Kind.BOOLS: Kind.BOOL,
+    Kind.STRS: Kind.STR,
+}
 
 
 @dataclass(frozen=True)
@@ -140,6 +153,9 @@ class Param:
     condition: Condition | None = None
     # It is the attribute that `if needed` adds, whose bit i is set if result i is asked for.
     is_needed_mask: bool = False
+    keyword_only: bool = False
+    optional_items: bool = False  # a list of tensors that may hold None
+    follows: str = ""  # for `dtype[U] = T`, T. Such an attribute is optional, and None stands for T
 
     @property
     def reaches_kernel(self) -> bool:
@@ -208,6 +224,16 @@ class Op:
     @property
     def writes(self) -> bool:
         return any(arg.mut for arg in self.args)
+
+    @property
+    def positional_count(self) -> int:
+        """How many arguments a user may pass by position. They come first."""
+        keyword_only = (number for number, arg in enumerate(self.args) if arg.keyword_only)
+        return next(keyword_only, len(self.args))
+
+    @property
+    def has_keyword_only(self) -> bool:
+        return self.positional_count < len(self.args)
 
     @property
     def out_keyword(self) -> str | None:

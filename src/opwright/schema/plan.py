@@ -38,7 +38,9 @@ class Param(NamedTuple):
     variable: int
     index_dtype: int
     index_variable: int
+    follows: int
     optional: bool
+    optional_items: bool
     compute: bool
     mut: bool
     strided: bool
@@ -136,7 +138,9 @@ class _Lowering:
             variable=self.variable(tensor.element),
             index_dtype=INDEX.get(tensor.index, -1),
             index_variable=self.variable(tensor.index),
+            follows=self.variable(param.follows),
             optional=param.optional,
+            optional_items=param.optional_items,
             compute=tensor.compute,
             mut=tensor.mut,
             strided=tensor.strided,

@@ -166,6 +166,11 @@ class _File:
         unspaced = [number for number, line in near.items() if re.match(r"\s*\w+:\S", line)]
         if pasted := pasting_hint(list(near.values())):
             hint = pasted
+        elif re.fullmatch(r"\s*\*\s*[:,]?\s*(#.*)?", near.get(at.line, "")):
+            hint = (
+                "YAML reads a bare * as an alias. "
+                'To make the arguments after it keyword-only, write "*": with the quotes and colon.'
+            )
         elif unspaced:
             at = Location(self.name, unspaced[0], near[unspaced[0]].index(":") + 1)
             hint = "Put a space after the colon."

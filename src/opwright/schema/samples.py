@@ -30,6 +30,7 @@ class Sample(NamedTuple):
     sizes: dict[str, int | tuple[int, ...]]  # of each name, and each `_` or `*_`
     attributes: dict[str, Any]
     counts: dict[str, int | None]  # the tensors in each argument, or None if it is absent
+    gaps: frozenset[tuple[str, int]] = frozenset()  # each list and position that holds None
 
 
 def info_of(tensor: TensorType, types: dict[str, str], shape: tuple[int, ...]) -> TensorInfo:
@@ -90,7 +91,12 @@ def arguments(op: Op, sample: Sample, most: int = _MOST_ELEMENTS) -> dict[str, A
         if arg.tensor is None or count is None:
             given[arg.name] = sample.attributes.get(arg.name)
             continue
-        infos = tuple(info_of(arg.tensor, types, shape(arg, member)) for member in range(count))
+        infos = tuple(
+            None
+            if (arg.name, member) in sample.gaps
+            else info_of(arg.tensor, types, shape(arg, member))
+            for member in range(count)
+        )
         given[arg.name] = values[arg.name] = infos[0] if arg.kind is Kind.TENSOR else infos
     return given
 
@@ -141,7 +147,14 @@ class _Drawer:
             for arg in self.op.args
             if not arg.tensor
         }
-        return Sample(self.combination, sizes, attributes, counts)
+        gaps = frozenset(
+            (arg.name, member)
+            for arg in self.op.args
+            if arg.optional_items and not self.style.optionals
+            for member in range(counts[arg.name] or 0)
+            if self.rng.random() < 0.5
+        )
+        return Sample(self.combination, sizes, attributes, counts, gaps)
 
     def size(self) -> int:
         return self.rng.choice(self.style.sizes)
@@ -151,7 +164,8 @@ class _Drawer:
 
     def is_given(self, arg: Param) -> bool:
         wanted = self.rng.random() < 0.7 if self.style.optionals is None else self.style.optionals
-        return wanted or not arg.optional
+        # A dtype that follows another is always named, so that every combination can be drawn.
+        return wanted or not arg.optional or bool(arg.follows)
 
     def count(self, arg: Param) -> int | None:
         if not self.is_given(arg):
@@ -190,6 +204,11 @@ class _Drawer:
             return rng.random() < 0.5
         if arg.has_default and (arg.name not in self.mentioned or rng.random() < 0.3):
             return arg.default
+        if arg.kind is Kind.BOOLS:
+            return tuple(rng.random() < 0.5 for _ in range(rng.randint(1, 3)))
+        if arg.kind is Kind.STRS:  # a condition can only count them
+            words = arg.default if isinstance(arg.default, tuple) else ()
+            return tuple(rng.choices(words or [""], k=rng.randint(1, 3)))
         if arg.kind is Kind.STR:
             return rng.choice([word for word in self.constants if isinstance(word, str)] or [""])
         if arg.kind in (Kind.FLOAT, Kind.FLOATS):

@@ -29,6 +29,7 @@ def signature(op: Op, annotations: Mapping[str, str] | None = None) -> str:
         parameter(arg.name, literal(arg.default) if arg.has_default else None) for arg in op.args
     ]
     keywords = [parameter(name, "None") for name in (op.out_keyword, op.device_keyword) if name]
-    if keywords:
-        parameters += ["*", *keywords]
+    if keywords or op.has_keyword_only:
+        parameters.insert(op.positional_count, "*")
+    parameters += keywords
     return f"{op.name}({', '.join(parameters)})"

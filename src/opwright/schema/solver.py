@@ -79,7 +79,11 @@ def _tensors(op: Op, given: Mapping[str, Any]) -> Iterator[_Tensor]:
             yield _Tensor(arg.name, arg.tensor, value)
         else:
             for index, info in enumerate(value):
-                yield _Tensor(f"{arg.name}[{index}]", arg.tensor, info)
+                label = f"{arg.name}[{index}]"
+                if info is not None:
+                    yield _Tensor(label, arg.tensor, info)
+                elif not arg.optional_items:
+                    raise ArgumentError(f"{op.name}: '{label}' must be a tensor, got None")
 
 
 def _either(names: Sequence[str]) -> str:
@@ -119,7 +123,24 @@ def _combination(op: Op, given: Mapping[str, Any], tensors: list[_Tensor]) -> in
             raise ArgumentError(f"{op.name}: '{label}' must be {expected}, got {dtype}")
         if declared.element in op.variables:
             fixed_by.setdefault(declared.element, f"{dtype} '{label}'")
+    for arg in op.args:
+        if arg.follows and given[arg.name] is None:
+            remaining = _with_default_dtype(op, arg, remaining)
     return remaining[0]
+
+
+def _with_default_dtype(op: Op, arg: Param, combinations: list[int]) -> list[int]:
+    """Those in which U is T, for a `dtype[U] = T` that was left out."""
+    every = {combination: op.types(combination) for combination in combinations}
+    kept = [number for number, types in every.items() if types[arg.variable] == types[arg.follows]]
+    if not kept:
+        expected = _either(list(dict.fromkeys(types[arg.variable] for types in every.values())))
+        default = every[combinations[0]][arg.follows]
+        raise ArgumentError(
+            f"{op.name}: '{arg.name}' must be {expected}, and defaults to {arg.follows}, "
+            f"which is {default} here. Pass it."
+        )
+    return kept
 
 
 def _has_whole_solution(slope: int, product: int) -> bool:
@@ -249,7 +270,7 @@ class _Solver:
                 details += f" at address {value.address:#x}"
             return f"'{name}'{details or ' given'}"
         if isinstance(value, tuple):
-            if any(isinstance(member, TensorInfo) for member in value):
+            if any(isinstance(member, TensorInfo | None) for member in value):
                 return f"len({name}) = {len(value)}"
             value = list(value)
         origin = f" (from '{self.origins[name]}')" if name in self.origins else ""

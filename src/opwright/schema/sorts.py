@@ -17,6 +17,7 @@ class Sort(Enum):
     STR = "a string"
     RUN = "a run of sizes"
     FLOATS = "a list of floats"
+    STRS = "a list of strings"
     TENSOR = "a tensor"
     TENSORS = "a list of tensors"
     DTYPE = "a dtype"
@@ -32,6 +33,8 @@ SORT_OF_KIND = {
     Kind.INTS: Sort.RUN,
     Kind.FLOATS: Sort.FLOATS,
     Kind.DTYPE: Sort.DTYPE,
+    Kind.BOOLS: Sort.RUN,
+    Kind.STRS: Sort.STRS,
 }
 _INT = (Sort.INT,)
 _RUN = (Sort.RUN,)
@@ -59,7 +62,7 @@ _RULES = {
     "index": _Rule([_LIST, _INT], None),
     "slice": _Rule([_RUN, _INT], Sort.RUN),
     "list": _Rule([_AXES], Sort.RUN),
-    "len": _Rule([(*_LIST, Sort.TENSORS)], Sort.INT),
+    "len": _Rule([(*_LIST, Sort.STRS, Sort.TENSORS)], Sort.INT),
     "broadcast": _Rule([_RUN], Sort.RUN),
     "drop": _Rule([_RUN, _AXES], Sort.RUN),
     "replace": _Rule([_RUN, _AXES, _INT], Sort.RUN),
@@ -118,6 +121,8 @@ def _expect(expr: Expr, sorts: list[Sort], allowed: list[tuple[Sort, ...]]) -> N
         given = f"'{arg.value}', {sort.value}," if arg.op == "name" else sort.value
         if sort is Sort.TENSOR:
             hint = "Name its sizes in its shape, and use those names."
+        elif sort is Sort.STRS:
+            hint = "Only len() reads one. Check its items in the kernel."
         elif expr.op in FUNCTIONS:
             hint = f"Write {FUNCTIONS[expr.op].usage}."
         elif sort is Sort.RUN:

@@ -11,13 +11,23 @@ from typing import Any, NamedTuple
 from opwright.errors import choices, suggest
 from opwright.schema.dtypes import CSR_INDICES, DTYPES
 from opwright.schema.expressions import INT64, parse_expression
-from opwright.schema.model import MAX_RANK, Condition, Default, Dim, Item, Kind, Param, TensorType
+from opwright.schema.model import (
+    ITEM_KINDS,
+    MAX_RANK,
+    Condition,
+    Default,
+    Dim,
+    Item,
+    Kind,
+    Param,
+    TensorType,
+)
 from opwright.schema.source import Location, Mistake
 
 UNKNOWN = "???"
 MODIFIERS = ("mut", "strided", "host")
 _ATTRIBUTES = {kind.value: kind for kind in (Kind.INT, Kind.FLOAT, Kind.BOOL, Kind.STR)}
-_LISTS = {"int": Kind.INTS, "float": Kind.FLOATS}
+_LISTS = {item.value: kind for kind, item in ITEM_KINDS.items()}
 _WORDS: dict[str, Default] = {"none": None, "null": None, "true": True, "false": False}
 _STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*" """.strip()
 
@@ -26,6 +36,7 @@ class _Type(NamedTuple):
     kind: Kind
     tensor: TensorType | None = None
     variable: str = ""  # of a `dtype[U]`
+    optional_items: bool = False
 
 
 def parse_param(name: str, text: str, at: Location, variables: tuple[str, ...]) -> Param:
@@ -37,7 +48,15 @@ def parse_param(name: str, text: str, at: Location, variables: tuple[str, ...]) 
             "Write the dtype and shape."
         )
     declared, rest = _type(text, variables)
-    param = Param(name, text, at, declared.kind, declared.tensor, declared.variable)
+    param = Param(
+        name,
+        text,
+        at,
+        declared.kind,
+        declared.tensor,
+        declared.variable,
+        optional_items=declared.optional_items,
+    )
     if found := re.fullmatch(r"if\b\s*(.*)", rest, re.DOTALL):
         condition = Condition(found[1], parse_expression(found[1]), at)
         return dataclasses.replace(param, condition=condition)
@@ -48,7 +67,9 @@ def parse_param(name: str, text: str, at: Location, variables: tuple[str, ...]) 
         )
     if found["default"] is None:
         return dataclasses.replace(param, optional=bool(found["or_none"]))
-    default = _default(declared.kind, found["default"])
+    if declared.kind is Kind.DTYPE and found["default"] in variables:
+        return dataclasses.replace(param, optional=True, has_default=True, follows=found["default"])
+    default = _default(declared.kind, found["default"], variables)
     optional = bool(found["or_none"]) or default is None
     return dataclasses.replace(param, optional=optional, has_default=True, default=default)
 
@@ -68,13 +89,14 @@ def _type(text: str, variables: tuple[str, ...]) -> tuple[_Type, str]:
         if inner in _LISTS:
             return _Type(_LISTS[inner]), rest
         if "[" not in inner or inner.startswith("list["):
-            raise Mistake(f"is a list of '{inner}'. Write list[int], list[float] or list[T[...]].")
+            attributes = ", ".join(kind.value for kind in ITEM_KINDS)
+            raise Mistake(f"is a list of '{inner}'. Write {attributes} or list[T[...]].")
         tensor, extra = _tensor(inner, variables)
         if tensor.csr:
             raise Mistake("is a list of sparse matrices. Pass each as an argument of its own.")
-        if extra:
+        if extra and not re.fullmatch(r"\|\s*None", extra):
             raise Mistake(f"has '{extra}' inside its list. Move that after the closing bracket.")
-        return _Type(Kind.TENSORS, tensor), rest
+        return _Type(Kind.TENSORS, tensor, optional_items=bool(extra)), rest
     tensor, rest = _tensor(text, variables)
     return _Type(Kind.TENSOR, tensor), rest
 
@@ -218,7 +240,7 @@ def _item(text: str) -> Item:
     return Item(Dim.RUN if run else Dim.SIZE, text, str(expr.value))
 
 
-def _default(kind: Kind, text: str) -> Default:
+def _default(kind: Kind, text: str, variables: tuple[str, ...]) -> Default:
     value = _literal(text)
     if value is None:
         return None
@@ -226,15 +248,22 @@ def _default(kind: Kind, text: str) -> Default:
         raise Mistake(f"has the default '{text}'. A tensor's only default is None.")
     if kind is Kind.DTYPE:
         if not isinstance(value, str) or value not in DTYPES:
-            raise Mistake(f"has the default '{text}', which is not a dtype. {suggest_dtype(text)}")
+            hint = suggest_dtype(text, variables)
+            raise Mistake(f"has the default '{text}', which is not a dtype. {hint}")
         return value
-    if kind in (Kind.INTS, Kind.FLOATS):
-        element = Kind.INT if kind is Kind.INTS else Kind.FLOAT
+    if element := ITEM_KINDS.get(kind):
         if isinstance(value, list | tuple) and all(_fits(element, item) for item in value):
-            return tuple(value if kind is Kind.INTS else map(float, value))
+            return tuple(map(float, value) if kind is Kind.FLOATS else value)
     elif _fits(kind, value):
         return float(value) if kind is Kind.FLOAT else value
-    example = {Kind.BOOL: "False", Kind.STR: '"text"', Kind.INT: "1", Kind.FLOAT: "1e-6"}
+    example = {
+        Kind.BOOL: "False",
+        Kind.STR: '"text"',
+        Kind.INT: "1",
+        Kind.FLOAT: "1e-6",
+        Kind.BOOLS: "[True, False]",
+        Kind.STRS: '["a", "b"]',
+    }
     raise Mistake(
         f"has the default '{text}', which is not a valid {kind.value}. "
         f"Write it like {example.get(kind, '[1, 2]')}."

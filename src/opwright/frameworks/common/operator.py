@@ -21,7 +21,7 @@ class Operator(Protocol):
     op: Op
     home: OpsModule
     qualified: str
-    function: Callable[..., Any]  # what users call
+    function: Callable[..., Any]  # as users call it, but it takes every argument by position too
 
     def __hash__(self) -> int: ...
 
@@ -49,9 +49,11 @@ def operator_of(function: object) -> Operator:
 
 
 def tensors_in(param: Param, value: Any) -> list[Any]:
-    """The tensors in one argument or result: none, one, or those of a list."""
+    """The tensors in one argument or result: none, one, or those of a list without its Nones."""
     if param.tensor is None or value is None:
         return []
+    if param.optional_items:
+        return [tensor for tensor in value if tensor is not None]
     return list(value) if param.kind is Kind.TENSORS else [value]
 
 
@@ -70,6 +72,8 @@ def map_tensors(
     def changed(param: Param, value: Any) -> Any:
         if param.tensor is None or value is None:
             return value
+        if param.optional_items:
+            return [None if tensor is None else change(param, tensor) for tensor in value]
         if param.kind is Kind.TENSORS:
             return [change(param, tensor) for tensor in value]
         return change(param, value)
@@ -84,13 +88,13 @@ def written_tensors(op: Op, args: Iterable[Any]) -> list[Any]:
 
 def possible_types(op: Op, args: Iterable[Any]) -> list[dict[str, str]]:
     """The declared combinations of types that agree with the call's `dtype` attributes."""
-    fixed = {
-        arg.variable: value
-        for arg, value in zip(op.args, args, strict=True)
-        if arg.kind is Kind.DTYPE and value
-    }
-    declared = map(op.types, range(len(op.combinations)))
-    return [types for types in declared if fixed.items() <= types.items()]
+    possible = list(map(op.types, range(len(op.combinations))))
+    for arg, value in zip(op.args, args, strict=True):
+        if arg.kind is Kind.DTYPE and value:
+            possible = [types for types in possible if types[arg.variable] == value]
+        elif arg.follows:
+            possible = [types for types in possible if types[arg.variable] == types[arg.follows]]
+    return possible
 
 
 def declared_dtype(param: Param, types: dict[str, str]) -> str:

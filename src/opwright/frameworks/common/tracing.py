@@ -17,7 +17,7 @@ from opwright.frameworks.common.operator import (
 )
 from opwright.frameworks.common.values import as_items
 from opwright.schema.evaluate import TensorInfo
-from opwright.schema.model import Kind, Op, Param
+from opwright.schema.model import ITEM_KINDS, Kind, Op, Param
 from opwright.schema.solver import Solution, solve
 
 
@@ -34,14 +34,15 @@ def checked_arguments(
         items = as_items(value)
         if not any(map(is_symbol, items)):
             return _native.plain_attribute(operator.function, slot, value)
-        return tuple(items) if arg.kind in (Kind.INTS, Kind.FLOATS) else value
+        return tuple(items) if arg.kind in ITEM_KINDS else value
 
     def tensors(arg: Param, value: Any) -> Any:
         if value is None and arg.optional:
             return None
         is_list = isinstance(value, list | tuple)
         wants_list = arg.kind is Kind.TENSORS
-        if is_list != wants_list or not all(map(is_tensor, as_items(value))):
+        items = [item for item in as_items(value) if item is not None or not arg.optional_items]
+        if is_list != wants_list or not all(map(is_tensor, items)):
             wanted = "a list of tensors" if wants_list else "a tensor"
             raise ArgumentError(
                 f"{operator.op.name}: '{arg.name}' must be {wanted} from {framework} ({arg.text}), "

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ from opwright.frameworks.common.csr import Parts
 from opwright.frameworks.common.operator import returned
 from opwright.frameworks.common.values import as_items
 from opwright.frameworks.torch.names import SCHEMA_KEYWORDS
-from opwright.schema.model import Kind, Op, Param
+from opwright.schema.model import ITEM_KINDS, Kind, Op, Param
 from opwright.util.text import unused_name
 
 NUMBERS = {Kind.INT: torch.int64, Kind.FLOAT: torch.float64, Kind.BOOL: torch.bool}
@@ -30,6 +30,8 @@ _TYPES = {
     Kind.INTS: "SymInt[]",
     Kind.FLOATS: "float[]",
     Kind.DTYPE: "ScalarType",
+    Kind.BOOLS: "bool[]",
+    Kind.STRS: "str[]",
 }
 _CSR_TENSORS = ("values", "cols", "crows")  # as SciPy orders them
 
@@ -44,14 +46,21 @@ def _result_width(result: Param) -> int:
 
 
 def schema(op: Op, prefix: str = "") -> str:
-    """Such as `(Tensor x, float eps=1e-06) -> (Tensor)`. `prefix` goes before each name."""
+    """Such as `(Tensor x, float eps=1e-06) -> (Tensor)`.
+
+    With a `prefix` before each name, it is opwright's own form, in which nothing is keyword-only.
+    """
+    star = op.positional_count if op.has_keyword_only and not prefix else None
     args = [dataclasses.replace(arg, name=prefix + arg.name) for arg in op.args]
     defaults = [_default(arg) for arg in args]
     taken = {*SCHEMA_KEYWORDS, *(arg.name for arg in args)}
     parameters = []
     for number, arg in enumerate(args):
-        # A parameter may have a default only if all those after it have one.
-        ending = "" if None in defaults[number:] else f"={defaults[number]}"
+        if number == star:
+            parameters.append("*")
+        # A positional parameter may have a default only if all those after it have one.
+        last = number + 1 if star is not None and number >= star else star
+        ending = "" if None in defaults[number:last] else f"={defaults[number]}"
         parameters += [parameter + ending for parameter in _parameters(arg, number, taken)]
     if op.device_keyword:
         parameters.append(f"Device? {op.device_keyword}=None")
@@ -71,6 +80,8 @@ def _parameters(arg: Param, number: int, taken: set[str]) -> list[str]:
     if arg.tensor:
         alias = f"(a{number}!)" if arg.mut else ""
         brackets = "[]" if arg.kind is Kind.TENSORS else ""
+        if arg.optional_items:
+            brackets = "?[]"
         return [f"Tensor{alias}{brackets}{optional} {name}"]
     return [f"{_TYPES[arg.kind]}{optional} {name}"]
 
@@ -82,10 +93,32 @@ def _default(arg: Param) -> str | None:
         return None
     if any(isinstance(item, float) and not math.isfinite(item) for item in as_items(value)):
         return None
+    if arg.kind is Kind.STRS and value is not None:
+        return None
     if isinstance(value, str):
         is_plain = value.isascii() and value.isprintable() and arg.kind is Kind.STR
         return json.dumps(value) if is_plain else None
     return repr(list(value) if isinstance(value, tuple) else value)
+
+
+def forwarding(op: Op, overload: Any) -> Callable[..., Any]:
+    """A kernel for `schema(op)` that calls `overload` with every argument by position."""
+    taken = {*SCHEMA_KEYWORDS, *(arg.name for arg in op.args)}
+    names = [
+        parameter.rpartition(" ")[2]
+        for number, arg in enumerate(op.args)
+        for parameter in _parameters(arg, number, taken)
+    ]
+    if op.device_keyword:
+        names.append(op.device_keyword)
+    defaults = lower_arguments(op, [arg.default for arg in op.args], device=None)
+
+    def kernel(*args: Any, **keywords: Any) -> Any:
+        # The dispatcher leaves out values that equal their defaults.
+        rest = map(keywords.get, names[len(args) :], defaults[len(args) :])
+        return overload(*args, *rest)
+
+    return kernel
 
 
 def lower_arguments(op: Op, args: Sequence[Any], device: Any) -> list[Any]:
@@ -129,7 +162,7 @@ def _lift_argument(arg: Param, group: Sequence[Any]) -> Any:
         return Parts(crows, cols, value, tuple(shape or ()))
     if isinstance(value, torch.dtype):
         return str(value).removeprefix("torch.")
-    return tuple(value) if arg.kind in (Kind.INTS, Kind.FLOATS) else value
+    return tuple(value) if arg.kind in ITEM_KINDS else value
 
 
 def lower_results(op: Op, results: Iterable[Any], device: Any) -> Any:

@@ -99,6 +99,68 @@ struct BrainFormat {
   }
 };
 
+// The bits of a float without its sign, in a format whose every exponent holds numbers. The sizes
+// that are too large for it go on counting.
+template <int kFraction, int kBias>
+struct Magnitude {
+  static constexpr int kDropped = 23 - kFraction;
+  static constexpr int32_t kRebias = (127 - kBias) << 23;
+  static constexpr int32_t kSmallestNormal = kRebias + (1 << 23);
+
+  // These two work as SmallFormat's do.
+  static OW_FN float Decode(int32_t magnitude) {
+    const int32_t shifted = magnitude << kDropped;
+    if (magnitude >= 1 << kFraction) return BitCast<float>(shifted + kRebias);
+    return BitCast<float>(shifted + kSmallestNormal) - BitCast<float>(kSmallestNormal);
+  }
+
+  static OW_FN int32_t Encode(float number) {
+    const int32_t size = BitCast<int32_t>(number) & 0x7fffffff;
+    constexpr int32_t kAnchor = kSmallestNormal + (kDropped << 23);
+    if (size < kSmallestNormal)
+      return BitCast<int32_t>(BitCast<float>(size) + BitCast<float>(kAnchor)) - kAnchor;
+    const int32_t half = (1 << (kDropped - 1)) - 1 + (size >> kDropped & 1);
+    return (size - kRebias + half) >> kDropped;
+  }
+};
+
+// The "fnuz" formats. The bits of minus zero are their NaN, and what is too large becomes that.
+template <int kExponent, int kFraction>
+struct UnsignedZeroFormat {
+  using Bits = uint8_t;
+  using Size = Magnitude<kFraction, 1 << (kExponent - 1)>;
+  static constexpr Bits kSign = 0x80;
+
+  static OW_FN float Decode(Bits bits) {
+    const uint32_t size = bits == kSign ? 0x7fc00000 : BitCast<uint32_t>(Size::Decode(bits & 0x7f));
+    return BitCast<float>(size | uint32_t(bits >> 7) << 31);
+  }
+
+  static OW_FN Bits Encode(float number) {
+    const int32_t size = Size::Encode(number);
+    if (size >= kSign) return kSign;
+    return Bits(size == 0 ? 0 : uint32_t(size) | BitCast<uint32_t>(number) >> 31 << 7);
+  }
+};
+
+// A power of two from 2^-127 to 2^127, or NaN. As in torch, the sign is dropped, zero becomes the
+// least value, and a tie rounds up.
+struct ExponentFormat {
+  using Bits = uint8_t;
+  static constexpr uint32_t kHalf = 1 << 22;  // also 2^-127, as a float's bits
+
+  static OW_FN float Decode(Bits bits) {
+    const uint32_t power = uint32_t(bits) << 23;
+    return BitCast<float>(bits == 0 || bits == 0xff ? power | kHalf : power);
+  }
+
+  static OW_FN Bits Encode(float number) {
+    const uint32_t size = BitCast<uint32_t>(number) & 0x7fffffff;
+    const uint32_t rounded = (size + kHalf) >> 23;
+    return Bits(size <= kHalf ? 0 : rounded < 0xff ? rounded : 0xff);
+  }
+};
+
 template <class Format>
 struct Narrow {
   typename Format::Bits bits;
@@ -131,6 +193,38 @@ using float16 = detail::Narrow<detail::HalfFormat>;
 using bfloat16 = detail::Narrow<detail::BrainFormat>;
 using float8_e4m3fn = detail::Narrow<detail::SmallFormat<uint8_t, 4, 3, false>>;
 using float8_e5m2 = detail::Narrow<detail::SmallFormat<uint8_t, 5, 2, true>>;
+using float8_e4m3fnuz = detail::Narrow<detail::UnsignedZeroFormat<4, 3>>;
+using float8_e5m2fnuz = detail::Narrow<detail::UnsignedZeroFormat<5, 2>>;
+using float8_e8m0fnu = detail::Narrow<detail::ExponentFormat>;
+
+// Two 4-bit floats in a byte, the first in its low half. Each is 0, 0.5, 1, 1.5, 2, 3, 4 or 6, with
+// a sign. As in ml_dtypes, what is too large becomes 6, and a NaN becomes a zero.
+struct float4_e2m1fn_x2 {
+  uint8_t bits;
+
+  float4_e2m1fn_x2() = default;
+  OW_FN float4_e2m1fn_x2(float first, float second)
+      : bits(uint8_t(Encode(first) | Encode(second) << 4)) {}
+
+  OW_FN float first() const { return Decode(bits & 15); }
+  OW_FN float second() const { return Decode(bits >> 4); }
+
+ private:
+  using Size = detail::Magnitude<1, 1>;
+
+  static OW_FN float Decode(int32_t half) {
+    const uint32_t size = detail::BitCast<uint32_t>(Size::Decode(half & 7));
+    return detail::BitCast<float>(size | uint32_t(half >> 3) << 31);
+  }
+
+  static OW_FN uint32_t Encode(float number) {
+    const uint32_t given = detail::BitCast<uint32_t>(number);
+    const uint32_t sign = given >> 31 << 3;
+    if ((given & 0x7fffffff) > 0x7f800000) return sign ^ 8;
+    const int32_t size = Size::Encode(number);
+    return sign | uint32_t(size < 7 ? size : 7);
+  }
+};
 
 // The type to do T's arithmetic in: float for the narrow floating types, otherwise T.
 template <class T>

@@ -8,6 +8,8 @@
 #include <opwright/detail/failure.h>
 
 #include <initializer_list>
+#include <optional>
+#include <string_view>
 #include <type_traits>
 
 namespace ow {
@@ -87,15 +89,42 @@ class Dynamic {
   int64_t result_;
 };
 
-// A list of numbers or tensors. It lives in host memory.
+namespace detail {
+
+// How a call holds the items of a List<T>.
+template <class T>
+struct ListItem {
+  using Stored = std::conditional_t<std::is_arithmetic_v<T>, T, OwTensor>;
+  static T Get(const Stored& stored) { return T(stored); }
+};
+template <>
+struct ListItem<std::string_view> {
+  using Stored = OwSpan;
+  static std::string_view Get(const OwSpan& text) {
+    return {static_cast<const char*>(text.data), text.size};
+  }
+};
+template <class T>
+struct ListItem<std::optional<T>> {
+  using Stored = OwTensor;
+  static std::optional<T> Get(const OwTensor& tensor) {
+    if (tensor.ndim == OW_ABSENT_RANK) return std::nullopt;
+    return T(tensor);
+  }
+};
+
+}  // namespace detail
+
+// A list of numbers, strings or tensors. It lives in host memory.
 template <class T>
 class List {
-  using Stored = std::conditional_t<std::is_arithmetic_v<T>, T, OwTensor>;
+  using Item = detail::ListItem<T>;
+  using Stored = typename Item::Stored;
 
  public:
   struct Iterator {
     const Stored* at;
-    T operator*() const { return T(*at); }
+    T operator*() const { return Item::Get(*at); }
     Iterator& operator++() {
       ++at;
       return *this;
@@ -113,7 +142,7 @@ class List {
   T operator[](int64_t i) const {
     if (i < 0 || i >= size_)
       detail::Fail(nullptr, 0, nullptr, "index ", i, " is out of range for a list of ", size_);
-    return T(data_[i]);
+    return Item::Get(data_[i]);
   }
   auto begin() const { return At(0); }
   auto end() const { return At(size_); }

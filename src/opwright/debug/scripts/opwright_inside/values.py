@@ -26,6 +26,7 @@ _MAX_RANK = 12
 _CPU = 1
 _TENSOR_BYTES = 48
 _VALUE_BYTES = 16
+_SPAN_BYTES = 16
 _INT = 1
 _BOOL = 2
 _FLOAT = 3
@@ -36,6 +37,9 @@ _FLOATS = 33
 _TENSORS = 34
 _DYNAMIC = 35
 _CSR = 36
+_BOOLS = 37
+_STRINGS = 38
+_ABSENT_RANK = -1
 
 
 class Unreadable(Exception):
@@ -99,7 +103,7 @@ class Memory:
             for element in range(min(count, _MOST_ELEMENTS)):
                 address = data + _offset(element, shape, strides) * dtype.bytes
                 value = dtype.decode(self.read(address, dtype.bytes))
-                shown.append(str(value) if isinstance(value, int) else f"{value:.6g}")
+                shown.append(dtypes.shown(value))
         except Unreadable:
             return f"{dtype.name}{list(shape)} at {data:#x}, which the host cannot read"
         return f"{dtype.name}{list(shape)} {{{_listed(shown, count)}}}"
@@ -116,6 +120,8 @@ class Memory:
     def _tensor(self, address: int) -> str:
         """An OwTensor."""
         data, device, _, ndim, code, bits, *arrays = self._fields(address, "Qiii BB2x QQ")
+        if ndim == _ABSENT_RANK:
+            return "None"
         shape, strides = (self._fields(array, f"{ndim}q") for array in arrays)
         dtype = dtypes.BY_DLPACK[code, bits]
         if device != _CPU:
@@ -138,8 +144,10 @@ class Memory:
         few = min(count, _MOST_ELEMENTS)
         if kind == _TENSORS:
             shown = [self._tensor(data + _TENSOR_BYTES * index) for index in range(few)]
+        elif kind == _STRINGS:
+            shown = [self._span(_STRING, data + _SPAN_BYTES * index) for index in range(few)]
         else:
-            layout = f"{few}q" if kind == _INTS else f"{few}d"
+            layout = str(few) + {_INTS: "q", _FLOATS: "d", _BOOLS: "?"}[kind]
             shown = [str(number) for number in self._fields(data, layout)]
         return f"[{_listed(shown, count)}]"
 
@@ -156,7 +164,7 @@ class Memory:
             return self._tensor(word)
         if kind == _CSR:
             return self._csr(word)
-        if kind in (_STRING, _INTS, _FLOATS, _TENSORS):
+        if kind in (_STRING, _INTS, _FLOATS, _TENSORS, _BOOLS, _STRINGS):
             return self._span(kind, word)
         return "(for the kernel to allocate)" if kind == _DYNAMIC else "None"
 

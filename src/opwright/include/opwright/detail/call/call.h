@@ -59,6 +59,9 @@ class Call {
   // Puts a contiguous, aligned copy in the place of an input. False if this front copies nothing.
   virtual bool Copy(Place, Tensor&) { return false; }
 
+  // Comes before any input is copied. A front may here present some as contiguous.
+  virtual void KeepLayout() {}
+
   // A front that has Python overrides it for the ops that `infer` their shapes.
   virtual void SolveShapes() {
     ShapeSolver solver(plan_, slots_, arena_);
@@ -78,6 +81,7 @@ class Call {
       CheckDevice(place, tensor.view.device);
       all_dense &= tensor.contiguous && tensor.aligned;
     });
+    if (!writes_ && !all_dense) KeepLayout();
     if (writes_ || !all_dense)
       ForEachTensor([&](Place place, Tensor& tensor) { CheckLayout(place, tensor); });
     SolveShapes();
@@ -118,7 +122,9 @@ class Call {
     for (int slot = 0; slot < arg_count_ + result_count_; ++slot) {
       const Value& value = slots_[slot];
       if (!value.holds_tensors()) continue;
-      for (int64_t i = 0; i < value.size; ++i) visit(Place{slot, i}, value.tensors[i]);
+      for (int64_t i = 0; i < value.size; ++i) {
+        if (!value.tensors[i].absent()) visit(Place{slot, i}, value.tensors[i]);
+      }
     }
   }
 

@@ -47,7 +47,16 @@ inline OwValue Pack(const Param& param, const Value& value, Arena& arena) {
       packed.v_float = value.real;
       break;
     case Value::kString: set_span(OW_VALUE_STRING, value.text); break;
-    case Value::kInts: set_span(OW_VALUE_INTS, value.ints); break;
+    case Value::kStrings: set_span(OW_VALUE_STRINGS, value.strings); break;
+    case Value::kInts:
+      if (param.kind == Kind::kBools) {
+        bool* const flags = arena.Array<bool>(value.size);
+        std::copy_n(value.ints, value.size, flags);
+        set_span(OW_VALUE_BOOLS, flags);
+      } else {
+        set_span(OW_VALUE_INTS, value.ints);
+      }
+      break;
     case Value::kFloats: set_span(OW_VALUE_FLOATS, value.floats); break;
     default: break;  // it is absent
   }

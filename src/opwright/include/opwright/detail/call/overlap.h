@@ -16,7 +16,7 @@ struct Extent {
   int64_t end;
 
   explicit Extent(const OwTensor& tensor) {
-    const int64_t item_size = tensor.dtype.bits / 8;
+    const int64_t item_size = BytesOf(tensor.dtype);
     begin = reinterpret_cast<intptr_t>(tensor.data);
     end = begin + item_size;
     for (int i = 0; i < tensor.ndim; ++i) {

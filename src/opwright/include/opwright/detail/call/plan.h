@@ -13,7 +13,19 @@ namespace opwright {
 
 // As opwright.schema.model.Dim and Kind.
 enum class Dim { kAny, kSize, kExpr, kDynamic, kAnyRun, kRun, kSplice };
-enum class Kind { kTensor, kTensors, kInt, kFloat, kBool, kStr, kInts, kFloats, kDType };
+enum class Kind {
+  kTensor,
+  kTensors,
+  kInt,
+  kFloat,
+  kBool,
+  kStr,
+  kInts,
+  kFloats,
+  kDType,
+  kBools,
+  kStrs
+};
 
 // One comma-separated part of a shape.
 struct Item {
@@ -37,7 +49,9 @@ struct Param {
   int variable;       // otherwise the type variable; else -1
   DType index_dtype;  // likewise for the indices of a CSR matrix
   int index_variable;
+  int follows;  // for `dtype[U] = T`, the variable T. Otherwise -1
   bool optional;
+  bool optional_items;  // a list that may hold absent tensors
   bool compute;
   bool mut;
   bool strided;
@@ -77,6 +91,13 @@ struct Plan {
     if (param.variable < 0) return param.dtype;
     const DType dtype = combinations[combination * variable_count + param.variable];
     return param.compute ? ComputeType(dtype) : dtype;
+  }
+
+  // Whether a `dtype[U]` attribute may be left out.
+  bool DefaultFits(const Param& param, int combination) const {
+    if (param.follows < 0) return true;
+    return DTypeOf(param, combination) ==
+           combinations[combination * variable_count + param.follows];
   }
 
   DType IndexDTypeOf(const Param& param, int combination) const {

@@ -10,14 +10,14 @@
 namespace opwright {
 
 inline bool HasTypesOf(const Plan& plan, int combination, const Param& param, const Value& value) {
-  if (!value.known()) return true;
+  if (!value.known()) return plan.DefaultFits(param, combination);
   if (param.kind == Kind::kDType) return value.integer == plan.DTypeOf(param, combination);
   if (!param.holds_tensors()) return true;
   if (param.csr && value.tensors->parts->dtype != plan.IndexDTypeOf(param, combination))
     return false;
   const DType wanted = plan.DTypeOf(param, combination);
   for (int64_t i = 0; i < value.size; ++i) {
-    if (value.tensors[i].dtype != wanted) return false;
+    if (!value.tensors[i].absent() && value.tensors[i].dtype != wanted) return false;
   }
   return true;
 }
@@ -49,6 +49,7 @@ class ShapeSolver {
     for (int slot = 0; slot < count; ++slot) {
       if (!slots_[slot].holds_tensors()) continue;
       for (int64_t index = 0; index < slots_[slot].size; ++index) {
+        if (slots_[slot].tensors[index].absent()) continue;
         const Place place{slot, index};
         if (!Match(place)) waiting_tensors_.Append(place, arena_);
       }

@@ -84,6 +84,14 @@ struct Tensor {
         from.ndim, from.shape, from.strides, 1);
   }
 
+  // For a None in a list. Nothing else of it may then be read.
+  void SetAbsent() {
+    view = {};
+    view.ndim = OW_ABSENT_RANK;
+    ordinary = false;
+  }
+  bool absent() const { return view.ndim == OW_ABSENT_RANK; }
+
   bool HasShape(const int64_t* sizes, int ndim) const {
     if (ndim != view.ndim) return false;
     for (int i = 0; i < ndim; ++i) {

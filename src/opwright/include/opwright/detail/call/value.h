@@ -15,8 +15,9 @@ struct Value {
     kInt,        // a bool and a DType too
     kFloat,
     kString,
-    kInts,
+    kInts,  // bools too
     kFloats,
+    kStrings,
     kShapes,  // of a list of results
     kTensor,
     kTensors,
@@ -30,6 +31,7 @@ struct Value {
     const char* text;  // for kUndefined, the reason
     const int64_t* ints;
     const double* floats;
+    const OwSpan* strings;
     const Value* shapes;
     Tensor* tensors;
   };

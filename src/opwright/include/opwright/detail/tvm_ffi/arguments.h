@@ -38,6 +38,8 @@ class ArgumentReader {
         if (given.kind == kShapeObject) return FromSpan(Value::kInts, Contents<OwSpan>(given));
         return ReadList<int64_t>(given, Value::kInts);
       case Kind::kFloats: return ReadList<double>(given, Value::kFloats);
+      case Kind::kBools: return ReadList<int64_t>(given, Value::kInts);
+      case Kind::kStrs: return ReadList<OwSpan>(given, Value::kStrings);
       case Kind::kDType: return Value::Int(ReadDType(given));
     }
     __builtin_unreachable();
@@ -109,9 +111,16 @@ class ArgumentReader {
     return FromSpan(Value::kString, {text, std::strlen(text)});
   }
 
-  void ReadItem(const OwValue& given, int64_t& item) const { item = Payload(given, OW_VALUE_INT); }
+  void ReadItem(const OwValue& given, int64_t& item) const {
+    item = Payload(given, param_.kind == Kind::kBools ? OW_VALUE_BOOL : OW_VALUE_INT);
+  }
+  void ReadItem(const OwValue& given, OwSpan& item) const {
+    const Value text = ReadString(*arena_.Copy(given));
+    item = {text.text, size_t(text.size)};
+  }
   void ReadItem(const OwValue& given, double& item) const { item = ReadFloat(given); }
   void ReadItem(const OwValue& given, Tensor& item) const {
+    if (given.kind == OW_VALUE_NONE && param_.optional_items) return item.SetAbsent();
     if (given.kind != kTensorObject && given.kind != OW_VALUE_TENSOR) RefuseKind();
     const OwTensor& view =
         given.kind == kTensorObject ? Contents<OwTensor>(given) : *given.v_tensor;

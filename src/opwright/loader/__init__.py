@@ -10,12 +10,12 @@ from pathlib import Path
 from types import ModuleType
 
 from opwright import _native, emulator
-from opwright.build.builder import Options
+from opwright.build.builder import Built, Options
 from opwright.build.debugging import Debugging
 from opwright.build.report import Reporter
 from opwright.dist.stage import stage
 from opwright.errors import BuildError
-from opwright.project.project import read_project
+from opwright.project.project import Project, read_project
 from opwright.util import environment
 
 _on_path: dict[Path, str] = {}  # the folder that each loaded project has on sys.path
@@ -53,15 +53,25 @@ def load(
             f"{folder} is only a device plugin, which is found once it is installed. Run: "
             f"pip install --no-build-isolation {shlex.quote(os.path.abspath(folder))}"
         )
+    home, built = stage_for_this_process(project, "opwright.load", targets, verbose, debug)
+    _put_first_on_path(project.root, str(home), [*project.python, *built.files])
+    module = importlib.import_module(project.module if project.ops else built.manifests[0].module)
+    import_infer_functions(project, module)
+    return module
+
+
+def stage_for_this_process(
+    project: Project, caller: str, targets: str | None, verbose: bool, debug: bool
+) -> tuple[Path, Built]:
     if not targets:
         targets = None if environment.text("OPWRIGHT_TARGETS") else "native"
     debugging = Debugging(debug, emulatable=emulator.is_active())
-    options = Options(targets, "opwright.load", debugging=debugging)
-    home, built = stage(project, options, Reporter(quiet=not verbose))
-    _put_first_on_path(project.root, str(home), [*project.python, *built.files])
-    module = importlib.import_module(project.module if project.ops else built.manifests[0].module)
+    options = Options(targets, caller, debugging=debugging)
+    return stage(project, options, Reporter(quiet=not verbose))
+
+
+def import_infer_functions(project: Project, module: ModuleType) -> None:
+    """Now, or a later load would size this one's results with its own code."""
     for op in project.ops.values():
-        # It is imported now, or a later load would size this one's results with its own code.
         if op.infer and op.name not in project.extended:
             _ = _native.bound_op(getattr(module, op.name)).infer
-    return module
