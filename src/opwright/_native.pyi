@@ -9,6 +9,9 @@ def make_op(
 def bound_op(function: object, /) -> Any:
     """The `BoundOp` behind a function from `make_op`, or None for any other object."""
 
+def by_position(function: object, /) -> Callable[..., Any]:
+    """The same op, as a function that takes its keyword-only arguments by position too."""
+
 def describe(
     function: object, /, *args: Any, **kwargs: Any
 ) -> tuple[tuple[int, int], int, tuple[Any, ...]]:

@@ -29,6 +29,7 @@ from support import (
 )
 
 import opwright
+from opwright.backends.portable import opcodes
 from opwright.runtime import program
 
 PORTABLE = """\
@@ -350,7 +351,7 @@ def test_the_interpreter_reads_programs_as_the_header_lays_them_out(tmp_path):
     header = (Path(opwright.__file__).with_name("include") / "opwright/program.h").read_text()
     enums = [re.findall(r"OW_(\w+)", body) for body in re.findall(r"enum \{(.*?)\}", header, re.S)]
     names = [[name.lower().removesuffix("_e") for name in enum] for enum in enums]
-    assert names[:3] == [list(program.KINDS), list(program.TYPES), list(program.CODES)]
+    assert names[:3] == [list(opcodes.KINDS), list(opcodes.TYPES), list(opcodes.CODES)]
     check = f'_Static_assert(sizeof(OwProgram) == {program.ctypes.sizeof(program.Program)}, "");'
     (tmp_path / "a.c").write_text(f"#include <opwright/program.h>\n{check}")
     run(

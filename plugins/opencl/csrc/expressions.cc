@@ -48,6 +48,8 @@ Structure::Structure(const OwProgram& program) {
     const DType dtype = opwright::FromDLPack(program.operands[i].dtype);
     if (dtype == opwright::kOtherDType)
       throw Failure{"its program has an unknown dtype. Upgrade opwright-opencl."};
+    if (opwright::OnlyNan(dtype))
+      throw Failure{string("OpenCL takes no ") + kDTypes[dtype].name + ". Run it on the CPU."};
     dtypes.push_back(dtype);
     roles.push_back(program.operands[i].role);
   }

@@ -14,7 +14,13 @@ from opwright.util.text import first_few, table
 
 
 def _ours(found: dict[str, Any], title: str) -> Iterator[str]:
-    yield f"{title}{found['op']} is declared at {found['declared']}"
+    if derived := found.get("derived"):
+        yield f"{title}{found['op']} is derived from the portable kernel of {derived['from']}"
+        yield from (f"  {line}" for line in derived["steps"])
+        if title and not derived["steps"]:
+            return
+    else:
+        yield f"{title}{found['op']} is declared at {found['declared']}"
     rows = [("Target", "Dtypes", "Kernel", "Function", "Wins here")]
     for kernel in found["kernels"]:
         wins = [
@@ -51,6 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
         blocks = [
             _ours(found, ""),
             *(_ours(gradient, "Its gradient ") for gradient in found["gradients"]),
+            [f"Forward mode: {', '.join(found['jvps'])}"] if found["jvps"] else [],
             [f"note: {note}" for note in found["notes"]],
         ]
     text = "\n\n".join(filter(None, map("\n".join, blocks)))

@@ -82,7 +82,10 @@ def _describe_op(found: Installed, devices: dict[str, Hardware]) -> dict[str, An
     declared = (
         kernels[0]["registered"] if found.order else found.place(f"{entry.file}:{entry.line}")
     )
-    return {"op": found.qualified, "declared": declared, "kernels": kernels}
+    described = {"op": found.qualified, "declared": declared, "kernels": kernels}
+    if op and entry.derived_from:
+        described["derived"] = {"from": entry.derived_from, "steps": entry.steps or []}
+    return described
 
 
 def _gradient_of(found: Installed) -> Installed | None:
@@ -99,7 +102,8 @@ def describe(found: Installed) -> dict[str, Any]:
     chain = [found]
     while (gradient := _gradient_of(chain[-1])) and gradient not in chain:
         chain.append(gradient)
+    tangents = [link.op.jvp for link in chain if link.op and link.op.jvp]
     first, *gradients = (_describe_op(link, devices) for link in chain)
     if found.root() is None:
         notes.append("Paths start at the project's folder. With --source DIR they start at DIR.")
-    return first | {"gradients": gradients, "notes": notes}
+    return first | {"gradients": gradients, "jvps": tangents, "notes": notes}

@@ -9,6 +9,7 @@ from opwright.project import device, extensions, settings
 from opwright.project.keys import FLAG, TEXT, Key, Schema, one_or_more
 from opwright.schema import declare
 from opwright.schema.dtypes import DTYPES
+from opwright.schema.model import KEYWORD_MARKER
 
 _DRAFT = {"$schema": "http://json-schema.org/draft-07/schema#"}
 
@@ -25,7 +26,7 @@ def ops_schema() -> Schema:
     types = _named(one_or_more({"enum": list(DTYPES)}))
     forms = {
         "types": one_or_more(types),
-        "args": _named(TEXT.schema),
+        "args": _named(TEXT.schema) | {"properties": {KEYWORD_MARKER: {"type": "null"}}},
         "returns": _named(TEXT.schema),
         "require": one_or_more(TEXT.schema),
         "effects": FLAG.schema,

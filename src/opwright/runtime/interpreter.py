@@ -9,19 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from opwright.backends.portable.opcodes import CODES, INDEX, KINDS, PER_ROW, TYPES
 from opwright.frameworks.numpy.adapter import ADAPTER
 from opwright.frameworks.numpy.dtypes import as_stored
 from opwright.random import random_bits
-from opwright.runtime.program import (
-    CODES,
-    INDEX,
-    KINDS,
-    PER_ROW,
-    TYPES,
-    Instruction,
-    Operand,
-    Program,
-)
+from opwright.runtime.program import Instruction, Operand, Program
 
 
 def run(address: int) -> str | None:

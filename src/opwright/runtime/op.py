@@ -62,9 +62,11 @@ class BoundOp:
 
     def __init__(self, home: OpsModule, name: str) -> None:
         self.home = home
-        self.function = home.functions[name]
         self.package = package_beside(home.file)
         self.op = self.package.manifest.op(name, self.package.shown)
+        self.function = home.functions[name]
+        if self.op.has_keyword_only:
+            self.function = _native.by_position(self.function)
         self.qualified = f"{self.package.manifest.module}.{name}"
         self.plan = make_plan(self.op)
         self._warned: set[str] = set()
@@ -275,4 +277,4 @@ def _described(param: Param, value: Any) -> Any:
         return value
     if param.kind is Kind.TENSOR:
         return TensorInfo(*value)
-    return tuple(TensorInfo(*fields) for fields in value)
+    return tuple(None if fields is None else TensorInfo(*fields) for fields in value)

@@ -13,7 +13,7 @@ from opwright.schema.source import Location
 MAX_RANK = 12  # OW_MAX_RANK in abi.h
 MAX_COMBINATIONS = 1024  # OW_MAX_COMBINATIONS in abi.h
 NEEDED = "needed"
-
+AUTO = "auto"  # as the value of `backward`
 KEYWORD_MARKER = "*"  # the entry of `args` after which they are keyword-only
 
 Default = None | bool | int | float | str | tuple[int, ...] | tuple[float, ...] | tuple[str, ...]

@@ -12,7 +12,7 @@ import yaml
 
 from opwright.errors import MOST_SHOWN, BuildError, fail_on, suggest
 from opwright.schema.declare import declare
-from opwright.schema.model import Op
+from opwright.schema.model import AUTO, Op
 from opwright.schema.source import Items, Location, Problems, Table, Text
 from opwright.schema.wiring import Mode
 from opwright.schema.wiring_checks import wiring_faults
@@ -59,10 +59,14 @@ def _check_derivatives(
         backward = entry.body.get(mode.value) if isinstance(entry.body, dict) else None
         if not isinstance(backward, Text) or not backward:
             continue
-        if backward.strip() not in ops:
+        if backward.strip() == AUTO and AUTO not in ops:
+            if mode is Mode.FORWARD:
+                advice = "Remove 'jvp', and write 'backward: auto', which derives both."
+                problems.add(backward.at, f"{name}: 'jvp' cannot be auto by itself. {advice}")
+        elif backward.strip() not in ops:
             undeclared += 1
             # Each search goes through all the ops, and later ones would not be shown.
-            others = ops.keys() - {name} if undeclared <= MOST_SHOWN else ()
+            others = ops.keys() - {name} | {AUTO} if undeclared <= MOST_SHOWN else ()
             hint = suggest(backward, others, "Declare it as an op of its own.")
             problems.add(
                 backward.at,

@@ -12,6 +12,7 @@ import numpy as np
 from opwright.errors import UnavailableError
 from opwright.frameworks.common.operator import map_tensors
 from opwright.frameworks.numpy.adapter import ADAPTER
+from opwright.frameworks.numpy.dtypes import as_stored
 from opwright.schema.dtypes import DTYPES, INEXACT, NARROW
 from opwright.schema.evaluate import TensorInfo
 from opwright.schema.model import Kind, Op, Param
@@ -81,7 +82,7 @@ def random_values(rng: np.random.Generator, shape: Sequence[int], dtype: np.dtyp
         values = rng.standard_normal(shape) + 1j * rng.standard_normal(shape)
     else:
         values = rng.standard_normal(shape)
-    return np.asarray(values).astype(dtype)
+    return as_stored(np.asarray(values), dtype)
 
 
 def random_tensor(rng: np.random.Generator, info: TensorInfo, scale: int = 1) -> Any:
@@ -140,7 +141,8 @@ def _show_argument(arg: Param, value: Any) -> str:
     if arg.tensor is None or value is None:
         return repr(value)
     if arg.kind is Kind.TENSORS:
-        return f"[{', '.join(map(_show_tensor, value))}]"
+        shown = ("None" if tensor is None else _show_tensor(tensor) for tensor in value)
+        return f"[{', '.join(shown)}]"
     return _show_tensor(value)
 
 

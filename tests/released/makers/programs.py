@@ -7,7 +7,9 @@ import conformance
 import numpy as np
 
 from opwright.runtime import interpreter
-from opwright.runtime.program import INDEX, Program
+from opwright.runtime.program import Program
+
+INDEX = 2  # OW_ROLE_INDEX
 
 MATRIX = np.float32([[0.5, -2, 3], [4, 1.5, -1]])
 # Between them, these have every kind of program and every code of instruction.

@@ -49,7 +49,7 @@ def _untraceable(param: Param) -> str | None:
         return "is sparse"
     if param.dynamic:
         return "has a '?' size"
-    if param.kind not in _KINDS or param.has_optional_items:
+    if param.kind not in _KINDS or param.optional_items:
         return f"is a {param.text}"
     return None
 

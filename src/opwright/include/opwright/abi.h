@@ -63,8 +63,13 @@ enum {
   OW_VALUE_FLOATS = 33,  /* a span of double */
   OW_VALUE_TENSORS = 34, /* a span of OwTensor */
   OW_VALUE_DYNAMIC = 35, /* a result to allocate; v_int is its number among the results */
-  OW_VALUE_CSR = 36      /* v_tensor points to OW_CSR_PARTS tensors */
+  OW_VALUE_CSR = 36,     /* v_tensor points to OW_CSR_PARTS tensors */
+  OW_VALUE_BOOLS = 37,   /* a span of bytes that are 0 or 1 */
+  OW_VALUE_STRINGS = 38  /* a span of OwSpan, each of UTF-8 bytes */
 };
+
+/* The `ndim` of a None in a list of tensors. */
+enum { OW_ABSENT_RANK = -1 };
 
 /* A CSR matrix. The first tensor holds only its shape. */
 enum { OW_CSR_MATRIX, OW_CSR_CROWS, OW_CSR_COLS, OW_CSR_VALUES, OW_CSR_PARTS };

@@ -22,6 +22,7 @@ from opwright.triton.trace.path import CallFails, Unreachable, Untraceable
 from opwright.triton.trace.tensor import Tensor
 
 _OTHER_TEXT = "\0"  # stands for every string that `require` does not name
+_MOST_BOOLS = 6  # in a list. Each doubles the ways through a launcher
 
 
 def variable_of(op: Op, param: Param) -> str:
@@ -76,6 +77,7 @@ class Arguments:
     def _check(self, param: Param) -> None:
         lacks = {
             "a list of tensors": param.kind is Kind.TENSORS,
+            "a list of strings": param.kind is Kind.STRS,
             "a sparse matrix": param.csr,
             "a `host` tensor": param.host,
             "of a size that only the kernel knows": param.dynamic,
@@ -102,11 +104,15 @@ class Arguments:
             value = number(symbol(variable, name, is_float=param.kind is Kind.FLOAT))
         else:
             length = _size(f"{variable}.size()", f"len({name})")
-            if length > MAX_RANK:
-                raise CallFails(f"a Triton launcher takes up to {MAX_RANK} items in '{name}'")
+            most = _MOST_BOOLS if param.kind is Kind.BOOLS else MAX_RANK
+            if length > most:
+                raise CallFails(f"a Triton launcher takes up to {most} items in '{name}'")
             is_float = param.kind is Kind.FLOATS
             items = (symbol(f"{variable}[{i}]", f"{name}[{i}]", is_float) for i in range(length))
-            value = tuple(map(number, items))
+            if param.kind is Kind.BOOLS:
+                value = tuple(_holds(f"{variable}[{i}]") for i in range(length))
+            else:
+                value = tuple(map(number, items))
         self._names[name] = value
         return value
 

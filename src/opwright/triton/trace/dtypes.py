@@ -14,7 +14,10 @@ _SHORT_NAMES = {
     "bfloat16": "bf16",
     "float8_e4m3fn": "fp8e4nv",
     "float8_e5m2": "fp8e5",
+    "float8_e4m3fnuz": "fp8e4b8",
+    "float8_e5m2fnuz": "fp8e5b16",
 }
+_NOT_IN_TRITON = ("complex64", "complex128", "float8_e8m0fnu", "float4_e2m1fn_x2")
 _PREFIXES = {"int": "i", "uint": "u", "float": "fp"}
 _imported: list[str] = []
 
@@ -22,8 +25,9 @@ _imported: list[str] = []
 def triton_name(dtype: str) -> str:
     """As in a kernel's signature."""
     about = DTYPES[dtype]
-    if about.kind == "complex":
-        raise Untraceable(f"Triton has no {dtype}. Remove it from the op's types.")
+    if dtype in _NOT_IN_TRITON:
+        advice = "Remove it from the op's types." if about.bytes > 1 else "View it as uint8."
+        raise Untraceable(f"Triton has no {dtype}. {advice}")
     return _SHORT_NAMES.get(dtype) or f"{_PREFIXES[about.kind]}{8 * about.bytes}"
 
 
@@ -48,9 +52,9 @@ def is_dtype(value: object) -> bool:
 
 def name_of(dtype: object) -> str:
     name = str(dtype).removeprefix("torch.").removeprefix("paddle.")
-    for known, about in DTYPES.items():
+    for known in DTYPES:
         if name == known or (
-            about.kind != "complex" and name == str(compat.dtype_named(triton_name(known)))
+            known not in _NOT_IN_TRITON and name == str(compat.dtype_named(triton_name(known)))
         ):
             return known
     if isinstance(dtype, type) and dtype.__name__ in ("bool", "int", "float"):

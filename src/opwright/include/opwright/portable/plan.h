@@ -97,7 +97,8 @@ class Planner {
 
   template <class T>
   void Add(const View<T>& tensor, int role = OW_ROLE_TENSOR) {
-    static_assert(kIsSupported<T>, "opwright: portable kernels take no complex or uint64 tensors");
+    static_assert(kIsSupported<T>,
+                  "opwright: portable kernels take no complex, uint64 or FP4 tensors");
     Add(Layout(tensor), tensor.data(), DataTypeOf<std::remove_const_t<T>>(), role);
   }
   template <class T>
@@ -335,7 +336,7 @@ struct Closure<F, Tuple<O...>, Inputs...> {
                     "pass *x or ow::value_or(ctx, x, number)");
     } else if constexpr (!((kIsSupported<StoredOf<O>> && ...) &&
                            (kIsSupported<typename Inputs::Stored> && ...))) {
-      static_assert(kNever<F>, "opwright: portable kernels take no complex or uint64 tensors");
+      static_assert(kNever<F>, "opwright: portable kernels take no complex, uint64 or FP4 tensors");
     } else if constexpr (kOperands > OW_MAX_OPERANDS) {
       static_assert(kNever<F>, "opwright: a step takes at most 16 tensors and indices. Split it");
     } else if constexpr (kKind != OW_ROWS && ((Inputs::kRole == OW_ROLE_PER_ROW) || ...)) {

@@ -1,0 +1,1 @@
+"""Ops whose gradients are derived."""

@@ -1,0 +1,2 @@
+def joined(xs):
+    return (sum(shape[0] for shape in xs), xs[0][1])
