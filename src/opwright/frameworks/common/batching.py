@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection
 
 from opwright.schema.model import Op, Param
-from opwright.schema.samples import expressions
-
-_AXIS = re.compile(r"(^|_)(ax[ie]s|dims?)$")
+from opwright.schema.split import depends_on_batch_rank as depends_on_batch_rank
 
 
 def has_batch(param: Param) -> bool:
@@ -23,13 +20,3 @@ def takes_whole_batch(op: Op, batched: Collection[str]) -> bool:
     return all(has_batch(result) and not result.dynamic for result in op.results) and all(
         has_batch(arg) for arg in op.args if arg.name in batched or arg.mut
     )
-
-
-def depends_on_batch_rank(op: Op) -> bool:
-    """Whether the op would see a new leading size, or count axes from it."""
-    for param in op.args + op.results:
-        if any(item.name == "..." for item in param.shape[1:]):
-            return True
-    if any("..." in expression.names() for expression in expressions(op)):
-        return True
-    return any(_AXIS.search(arg.name) for arg in op.args if not arg.tensor)
