@@ -1,11 +1,8 @@
 """The ways in which a call may be split, and what the build says about a `split` that cannot be."""
 
-import importlib
-import sys
-
 import numpy as np
 import pytest
-from support import TESTS, write
+from support import write
 
 from opwright import BuildError
 from opwright.frameworks.common.operator import operator_of
@@ -13,12 +10,6 @@ from opwright.frameworks.common.sharding import PARTIAL, Call, with_local_attrib
 from opwright.frameworks.common.sharding import REPLICATED as WHOLE
 from opwright.schema.reader import read_ops
 from opwright.testing.arrays import info_of
-
-
-@pytest.fixture(scope="module")
-def shards(site_of):
-    sys.path.append(str(site_of(TESTS / "projects/shards")))
-    return importlib.import_module("shards")
 
 
 def call_of(function, *args):

@@ -19,7 +19,6 @@ from opwright.backends.cpu import CPU
 from opwright.backends.plugin import running
 from opwright.backends.portable import PORTABLE
 from opwright.errors import ArgumentError, Error, GradientError, UnavailableError
-from opwright.frameworks.common.batching import has_batch, takes_whole_batch
 from opwright.frameworks.common.operator import (
     Operator,
     described,
@@ -31,6 +30,7 @@ from opwright.frameworks.common.operator import (
 from opwright.schema.dtypes import NARROW
 from opwright.schema.model import Op, Param
 from opwright.schema.solver import find_combination
+from opwright.schema.split import BATCH
 from opwright.testing import arrays, cuda, sealed
 from opwright.testing.budget import Deadline
 from opwright.testing.cases import Cases, call_reference
@@ -41,6 +41,8 @@ from opwright.testing.gradients.evidence import Measurements
 from opwright.testing.gradients.weighted_sum import Oracle, WeightedSum
 from opwright.testing.guarded import Run, check_written
 from opwright.testing.outcome import Blocked, Case, Checked, Failed, ReferenceCall, Untested
+from opwright.testing.promises.batch import check_batch
+from opwright.testing.promises.splits import check_splits
 from opwright.testing.reference import Reference
 
 _FILLINGS = (0xFF, 0x5A)  # the first is NaN in every floating dtype
@@ -152,12 +154,13 @@ class Checks:
         else:
             compared = self._without_reference(operator, args, first, second)
         has_own_check = self._check_of(operator.op) is not None
+        checked = Checked(compared)
         if case.gradients and not (function and has_own_check):
             checked = self._gradient(case, args, first.values)
-            return dataclasses.replace(checked, compared=compared or checked.compared)
-        if not case.gradients and not has_own_check:
-            self._batch(operator, args, first.values)
-        return Checked(compared)
+            checked = dataclasses.replace(checked, compared=compared or checked.compared)
+        if not has_own_check:
+            self._promises(case, operator, args, first.values)
+        return checked
 
     def _call_reference(
         self, op: Op, function: Callable[..., Any], args: Sequence[Any]
@@ -253,29 +256,14 @@ class Checks:
             varies = first_difference(op, got, again, "") and not op.effects
             raise Failed("wrong value", f"{difference}. {_STRAY_READ}" if varies else difference)
 
-    def _batch(self, operator: Operator, args: Sequence[Any], values: list[Any]) -> None:
-        """vmap trusts a leading `...`."""
-        op = operator.op
-        batched = [(arg, tensor) for arg, tensor in tensors_of(op.args, args) if has_batch(arg)]
-        if not batched or not takes_whole_batch(op, {arg.name for arg, _ in batched}):
-            return
-        arg, tensor = batched[0]
-        if any(item.is_run for item in arg.shape[1:]):
-            return  # nothing says how much of its shape is the batch
-        if tensor.ndim < len(arg.shape) or tensor.shape[0] < 2:
-            return  # this call has no batch
+    def _promises(
+        self, case: Case, operator: Operator, args: Sequence[Any], values: list[Any]
+    ) -> None:
+        def run(part: Sequence[Any]) -> list[Any]:
+            return self.run(operator, part).values
 
-        def first(param: Param, array: Any) -> Any:
-            return array[0, ...] if has_batch(param) else array
-
-        alone = self.run(operator, map_tensors(first, op.args, args)).values
-        together = map_tensors(first, changed_params(op), values)
-        if difference := first_difference(op, alone, together, "the whole batch"):
-            raise Failed(
-                "wrong under vmap",
-                f"for the first case alone, {difference}. A leading '...' promises vmap that cases "
-                "do not affect each other. If they do, write '*shape'.",
-            )
+        has_checked_batch = not case.gradients and check_batch(operator.op, args, values, run)
+        check_splits(operator, args, values, run, [BATCH] if has_checked_batch else [])
 
     def _gradient(self, case: Case, backward_args: Sequence[Any], results: list[Any]) -> Checked:
         """Holds a gradient op to differences of the forward op's reference, or of its kernel."""

@@ -116,6 +116,22 @@ def with_local_attributes(
     return local
 
 
+def is_derived(operator: Operator) -> bool:
+    """Whether it is the gradient op or the jvp op of another."""
+    return bool(_origins(operator))
+
+
+def inherits_batch(operator: Operator) -> bool:
+    """False for a gradient op or a jvp op whose forward op does not keep its cases apart."""
+    for forward, _, _ in _origins(operator):
+        if is_derived(forward):
+            if not inherits_batch(forward):
+                return False
+        elif not can_split(forward.op, BATCH):
+            return False
+    return True
+
+
 def placed_tensors(
     params: Iterable[Param], values: Iterable[Any], places: Iterable[Places]
 ) -> Iterator[tuple[Param, Any, Place]]:

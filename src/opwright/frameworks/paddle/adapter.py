@@ -23,7 +23,7 @@ from opwright.frameworks.common.adapter import (
     refusal,
 )
 from opwright.frameworks.common.exchange import exchange_api
-from opwright.frameworks.common.values import dtype_name
+from opwright.frameworks.common.values import as_items, dtype_name
 from opwright.frameworks.paddle import compat, tensors
 from opwright.schema.dtypes import DTYPES, INEXACT
 
@@ -38,6 +38,10 @@ def _layout_of(tensor: Any) -> str:
     if tensor.is_sparse_coo():
         return "COO"
     return "sparse" if tensor.is_sparse() else "dense"
+
+
+def _is_distributed(value: object) -> bool:
+    return isinstance(value, paddle.Tensor | paddle.pir.Value) and bool(value.is_dist())
 
 
 class Paddle(Adapter):
@@ -147,7 +151,7 @@ class Paddle(Adapter):
         return tensors.csr_matrix(crows, cols, values, shape)
 
     def traces(self, value: object) -> bool:
-        if isinstance(value, paddle.pir.Value):
+        if isinstance(value, paddle.pir.Value) or _is_distributed(value):
             return True
         return not paddle.in_dynamic_mode() and (self.owns(value) or self.device(value) is not None)
 
@@ -157,6 +161,10 @@ class Paddle(Adapter):
     # These three import their modules when they are first needed, since plain calls need none.
 
     def trace(self, operator: Operator, args: Sequence[Any], out: Any, device: Any) -> Any:
+        if any(_is_distributed(item) for value in (*args, out) for item in as_items(value)):
+            from opwright.frameworks.paddle import sharded
+
+            return sharded.call(self, operator, args, out, device)
         from opwright.frameworks.paddle.graphs.static import call
 
         return call(self, operator, args, out, device)

@@ -8,6 +8,7 @@ from opwright.frameworks.common.releases import PrivateNames
 
 _ALL = "2.8 to 2.14"
 _SERDE = "torch._export.serde.serialize"
+_DTENSOR = "torch.distributed.tensor"
 
 NAMES = PrivateNames(
     "torch",
@@ -63,8 +64,16 @@ NAMES = PrivateNames(
         "skip_package": {"torch._dynamo.trace_rules:add": _ALL},
         "tree_leaves": {"torch.utils._pytree:tree_leaves": _ALL},
         "tree_map": {"torch.utils._pytree:tree_map": _ALL},
+        "inductor_config": {"torch._inductor.config:": _ALL},
+        # DTensor
+        "DTensorSpec": {f"{_DTENSOR}._dtensor_spec:DTensorSpec": _ALL},
+        "TensorMeta": {f"{_DTENSOR}._dtensor_spec:TensorMeta": _ALL},
+        "dtensor_dispatcher": {f"{_DTENSOR}:DTensor._op_dispatcher": _ALL},
+        "dtensor_handlers": {f"{_DTENSOR}:DTensor._op_dispatcher._custom_op_handlers": _ALL},
+        "redistribute": {f"{_DTENSOR}._redistribute:redistribute_local_tensor": _ALL},
         # These are patched. docs/frameworks.md says why.
         "precompile_key": {"torch._dynamo.package:CompilePackage.source_id_from_fn": "2.9 to 2.14"},
+        "load_aoti": {"torch:_C._aoti.AOTIModelPackageLoader.__init__": _ALL},
         "serialize_metadata": {f"{_SERDE}:GraphModuleSerializer.serialize_metadata": _ALL},
         "deserialize_program": {f"{_SERDE}:ExportedProgramDeserializer.deserialize": _ALL},
     },
@@ -96,6 +105,23 @@ def exempt_from_skipping(function: Any) -> None:
 def in_dual_level() -> bool:
     """Whether forward-mode differentiation is on."""
     return bool(_forward_ad._current_level >= 0)
+
+
+def local_tensor(dtensor: Any) -> Any:
+    return dtensor._local_tensor
+
+
+def dtensor_spec(dtensor: Any) -> Any:
+    return dtensor._spec
+
+
+def replicates_implicitly() -> bool:
+    return bool(NAMES.get("dtensor_dispatcher")._allow_implicit_replication)
+
+
+def makes_cuda_graphs() -> bool:
+    """Whether Inductor is compiling with them, as under mode="reduce-overhead"."""
+    return bool(NAMES.get("inductor_config").triton.cudagraphs)
 
 
 def is_profiling() -> bool:

@@ -9,6 +9,7 @@ import torch
 from opwright.errors import GradientError
 from opwright.frameworks.common.csr import positions, values_at
 from opwright.frameworks.torch import compat
+from opwright.frameworks.torch.tools import dtensor_hook
 
 _library = torch.library.Library("opwright", "FRAGMENT")
 
@@ -69,10 +70,12 @@ def _save_patterns(ctx: Any, inputs: Any, output: Any) -> None:
 refuse_gradient = _define(
     "refuse_gradient(Tensor[] gradients, str message) -> Tensor", _refuse, _zero
 )
+dtensor_hook.offer(None, refuse_gradient)
 
 # It reads tensors and does nothing, so that a compiler keeps the ops that write them.
 keep = _define("keep(Tensor[] tensors) -> ()", lambda _: None, lambda _: None)
 mark_effectful(keep)
+dtensor_hook.offer(None, keep)
 
 # The values of a CSR matrix at the entries of another, with zeros where it has none.
 on_pattern = _define(

@@ -23,6 +23,7 @@ from opwright.frameworks.torch import (
     vmap,
 )
 from opwright.frameworks.torch.schema import lift_arguments, lift_results, lower_arguments, schema
+from opwright.frameworks.torch.tools import dtensor_hook, floats
 from opwright.imported import OpsModule
 from opwright.schema.model import Op
 
@@ -31,6 +32,7 @@ _AUTOCAST_KEYS = _AUTOCAST_CPU | compat.DispatchKeySet(compat.DispatchKey.Autoca
 
 _lock = threading.RLock()
 _registered: dict[Operator, _Registered] = {}
+_twins: dict[Operator, _Registered] = {}  # which take floats as tensors
 _retired: list[_Registered] = []  # someone may still hold their overloads
 _operators: dict[Any, Operator] = {}  # by their overloads
 _defining: set[Operator] = set()
@@ -39,7 +41,11 @@ _defined: set[tuple[str, str]] = set()  # each op's namespace and name
 
 def dispatch(operator: Operator, args: Sequence[Any], device: Any = None) -> list[Any]:
     """Call an op through torch.ops. Sparse matrices are `Parts`, and numbers come as tensors."""
-    registered = _register(operator)
+    if floats.needs_twin(operator.op, args):
+        registered = _register_twin(operator)
+        args = floats.with_tensors(operator.op, args)
+    else:
+        registered = _register(operator)
     lowered = registered.overload(*lower_arguments(operator.op, args, device))
     return registered.lift(args, lowered)
 
@@ -50,15 +56,32 @@ def packet_of(operator: Operator) -> Any:
         return None if operator in _defining else _register(operator).overload.overloadpacket
 
 
+def twin_packet_of(operator: Operator) -> Any:
+    with _lock:
+        return None if operator in _defining else _register_twin(operator).overload.overloadpacket
+
+
 def _register(operator: Operator) -> _Registered:
     with _lock:
         if operator not in _registered:
-            _defining.add(operator)
-            try:
-                _registered[operator] = _Registered(operator)
-            finally:
-                _defining.remove(operator)
+            _registered[operator] = _define(operator, is_twin=False)
         return _registered[operator]
+
+
+def _register_twin(operator: Operator) -> _Registered:
+    with _lock:
+        if operator not in _twins:
+            _register(operator)  # which puts its declaration in the keys of caches
+            _twins[operator] = _define(operator, is_twin=True)
+        return _twins[operator]
+
+
+def _define(operator: Operator, is_twin: bool) -> _Registered:
+    _defining.add(operator)
+    try:
+        return _Registered(operator, is_twin)
+    finally:
+        _defining.remove(operator)
 
 
 def operator_behind(value: object) -> Operator | None:
@@ -109,30 +132,38 @@ class _CastTensor(NamedTuple):
 
 
 class _Registered:
-    def __init__(self, operator: Operator) -> None:
+    def __init__(self, operator: Operator, is_twin: bool) -> None:
         op = operator.op
         self.operator = operator
         self.op = op
-        self.namespace, name = names.choose(operator.home, op.name)
+        declared = op
+        kernel = kernels.real(operator)
+        if is_twin:
+            self.namespace = names.PRIVATE_NAMESPACE
+            name = names.private_name(operator.home, op.name) + names.TWIN_SUFFIX
+            declared = floats.twin_of(op)
+            kernel = floats.taking_tensors(op, kernel)
+        else:
+            self.namespace, name = names.choose(operator.home, op.name)
         tags = [torch.Tag.pt2_compliant_tag]
-        if _needs_the_host(op):
+        if _needs_the_host(declared):
             tags.append(compat.cudagraph_unsafe)
         library = torch.library.Library(self.namespace, "FRAGMENT")
         self._library = library  # the registrations last as long as it does
-        library.define(name + schema(op), tags=tags)
+        library.define(name + schema(declared), tags=tags)
         _defined.add((self.namespace, name))
         packet = getattr(getattr(torch.ops, self.namespace), name)
         self.overload = packet.default
         _operators[self.overload] = operator
         if names.confuses_compilers(op):
             # Users keep the declared names, in an overload that only calls this one.
-            library.define(f"{name}.renamed{schema(op, 'arg_')}", tags=tags)
+            library.define(f"{name}.renamed{schema(declared, 'arg_')}", tags=tags)
             self.overload = packet.renamed
             _operators[self.overload] = operator
             library.impl(name, self.overload, "CompositeImplicitAutograd")
             name += ".renamed"
 
-        library.impl(name, kernels.real(operator), "CompositeExplicitAutograd")
+        library.impl(name, kernel, "CompositeExplicitAutograd")
         fake = functools.partial(kernels.fake, operator)
         torch.library.register_fake(self.overload, fake, lib=library)
         library.impl(name, self._autograd, "Autograd", with_keyset=True)
@@ -142,8 +173,9 @@ class _Registered:
             library.impl(name, self._count_writes, "ADInplaceOrView", with_keyset=True)
         elif op.effects:
             helpers.mark_effectful(self.overload)
-        vmap_rule = functools.partial(vmap.rule, op, self.overload)
+        vmap_rule = functools.partial(vmap.rule, operator, self.overload)
         torch.library.register_vmap(self.overload, vmap_rule, lib=library)
+        dtensor_hook.offer(operator, self.overload)
 
     def lift(self, args: Sequence[Any], lowered: Any) -> list[Any]:
         """Only solving the call tells a sparse result's shape, or that a result is absent."""

@@ -14,6 +14,8 @@ from opwright.schema.model import Op
 from opwright.util.digests import digest
 
 PRIVATE_NAMESPACE = "opwright"
+# After an op's private name, it names the twin that takes floats as tensors.
+TWIN_SUFFIX = "_floats"
 # The keywords of torch's schemas that are not Python's too.
 SCHEMA_KEYWORDS = ("Ellipsis", "NoneType")
 # A namespace has the first two as attributes. The third would hide `self` in a graph's code.

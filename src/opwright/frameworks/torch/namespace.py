@@ -56,7 +56,9 @@ def _take_over(package: str) -> Any:
 
 
 def _our_packet(namespace: str, name: str) -> Any:
-    function = _function_called(namespace, name)
+    is_private = namespace == names.PRIVATE_NAMESPACE
+    op_name = name.removesuffix(names.TWIN_SUFFIX) if is_private else name
+    function = _function_called(namespace, op_name)
     if function is None:
         return None
     from opwright.frameworks.common.operator import operator_of
@@ -64,6 +66,8 @@ def _our_packet(namespace: str, name: str) -> Any:
 
     if library.is_anothers(namespace, name):
         return None
+    if op_name != name:
+        return library.twin_packet_of(operator_of(function))
     return library.packet_of(operator_of(function))
 
 

@@ -20,10 +20,13 @@ from opwright.frameworks.common.operator import (
 from opwright.frameworks.common.tracing import checked_arguments, destinations
 from opwright.frameworks.torch import helpers, tensors
 from opwright.frameworks.torch.library import dispatch
+from opwright.frameworks.torch.tools import fx
 from opwright.schema.model import Op, Param
 
 
 def call(adapter: Adapter, operator: Operator, given: Sequence[Any], out: Any, device: Any) -> Any:
+    if tracer := fx.tracer_in([*given, out, device]):
+        return fx.call(tracer, operator, given, out, device)
     op = operator.op
     args = checked_arguments(operator, given, "torch", torch.is_tensor, tensors.is_symbol)
     if device is not None and not isinstance(device, torch.device):

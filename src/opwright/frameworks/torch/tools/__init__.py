@@ -1,0 +1,1 @@
+"""Ops in those parts of torch that most programs never import: DTensor, fx and AOTInductor."""

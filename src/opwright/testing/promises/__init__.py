@@ -1,0 +1,1 @@
+"""Checks what a declaration promises of its cases: a leading `...`, and `split`."""
