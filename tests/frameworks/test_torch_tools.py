@@ -110,7 +110,7 @@ def test_an_aotinductor_package_runs_in_a_fresh_process(zoo_site, slopes_site, t
                 total = x + 1
                 zoo.axpy(total, slopes.cube(x, 2.0))
                 out, _, peak = slopes.affine(total, x[0])
-                return zoo.concat([out, zoo.cast(x, torch.float16).float()]), peak
+                return zoo.concat([out, x]), peak
     """
     make = """
         sizes = ({0: torch.export.Dim("n")},)

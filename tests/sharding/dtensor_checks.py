@@ -217,6 +217,7 @@ def check_compiled_with_open_sizes_and_a_refused_gradient():
     assert_same([out, *grads], [2 * x, 4 * x])
     assert "slopes.affine" in graphs[0]
     assert "c10d" not in graphs[0]
+    affine = torch.compile(lambda *args: slopes.affine(*args)[0], backend="aot_eager")
     out = affine(sharded, *leaves(scale))
     with raises(opwright.GradientError, "'scale' needs a gradient"):
         out.backward(out.detach())

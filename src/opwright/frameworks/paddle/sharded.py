@@ -54,10 +54,8 @@ def call(adapter: Adapter, operator: Operator, given: Sequence[Any], out: Any, d
         return local
 
     local_args = plan.with_local_attributes(map_placed(part, op.args, args, plan.arg_places))
-    keywords = {arg.name: value for arg, value in zip(op.args, local_args, strict=True)}
-    if op.device_keyword:
-        keywords[op.device_keyword] = device
-    results = listed(op, operator.function(**keywords))
+    keywords = {op.device_keyword: device} if op.device_keyword else {}
+    results = listed(op, operator.function(*local_args, **keywords))
     for tensor, local, places in written:
         _write_back(tensor, dtensor_from_local(local, mesh, _placements(places)))
         adapter.will_write(tensor)

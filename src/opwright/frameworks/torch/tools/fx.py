@@ -22,6 +22,7 @@ def tracer_in(values: Sequence[Any]) -> Any:
 def call(tracer: Any, operator: Operator, given: Sequence[Any], out: Any, device: Any) -> Any:
     """The node calls the op's own function, so it checks and returns what eager code does."""
     op = operator.op
+    function = operator.home.functions[op.name]
     positional = []
     keywords = {}
     for arg, value in zip(op.args, given, strict=True):
@@ -34,8 +35,8 @@ def call(tracer: Any, operator: Operator, given: Sequence[Any], out: Any, device
     if device is not None:
         keywords[str(op.device_keyword)] = device
     if op.writes or op.effects or out is not None:
-        torch.fx.node.has_side_effect(operator.function)
-    proxy = tracer.create_proxy("call_function", operator.function, tuple(positional), keywords)
+        torch.fx.node.has_side_effect(function)
+    proxy = tracer.create_proxy("call_function", function, tuple(positional), keywords)
     if len(op.results) == 1:
         return proxy
     return tuple(proxy[index] for index in range(len(op.results))) or None
