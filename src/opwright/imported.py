@@ -43,6 +43,8 @@ FRAMEWORKS = (
             "torch._dynamo.package": "precompile",
             "torch._inductor.codegen.common": "cache_key",
             "torch._export.serde.serialize": "serialization",
+            "torch.distributed.tensor": "tools.dtensor_hook",
+            "torch.export.pt2_archive._package": "tools.aoti",
         },
         allocates_on_gpus=True,
     ),

@@ -9,6 +9,7 @@ from opwright.schema.dtypes import CSR_INDICES
 from opwright.schema.model import Kind, Op, Param, TensorType
 from opwright.schema.scope import scope_faults
 from opwright.schema.source import Fault, Location, Problems
+from opwright.schema.split import split_faults
 
 
 def check_op(
@@ -49,6 +50,8 @@ def _key_faults(op: Op, keys: dict[str, Location], is_complete: bool) -> Iterato
         if is_complete and name not in sizes:
             hint = choices(name, sizes) or "Name a size in an argument's shape."
             yield Fault(keys["split"], f"'split' lists '{name}', which no argument has. {hint}")
+    if is_complete:
+        yield from (Fault(keys["split"], fault) for fault in split_faults(op))
     if op.infer and is_complete and not any(result.tensor for result in op.results):
         yield Fault(
             keys["infer"], "'infer' gives the shapes of results, and none is a tensor. Remove it."

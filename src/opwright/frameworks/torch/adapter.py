@@ -147,7 +147,7 @@ class Torch(Adapter):
         if isinstance(value, torch.device):
             return value.type == "meta" or _is_intercepted() or self._needs_profiler_range()
         if not isinstance(value, torch.Tensor) or value.is_nested:
-            return tensors.is_symbol(value)
+            return tensors.is_symbol(value) or isinstance(value, torch.fx.Proxy)
         return (
             _is_intercepted()
             or value.is_meta
