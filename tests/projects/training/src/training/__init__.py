@@ -1,0 +1,1 @@
+"""Ops with hand-written gradients and tangents, for the tests."""

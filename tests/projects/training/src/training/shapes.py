@@ -1,0 +1,2 @@
+def like_list(xs, *_, **__):
+    return list(xs)
