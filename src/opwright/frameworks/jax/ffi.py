@@ -1,11 +1,10 @@
-"""One call of an op as an XLA custom call, with its rule for vmap.
-
-A call is its `arrays`, and its `skeleton`: the arguments, with an array's number in place of each.
-"""
+"""One call of an op as an XLA custom call."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import dataclasses
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -13,7 +12,6 @@ import jax.numpy as jnp
 
 from opwright.backends.cpu import CPU
 from opwright.errors import ArgumentError
-from opwright.frameworks.common.batching import has_batch, takes_whole_batch
 from opwright.frameworks.common.operator import (
     Operator,
     declared_dtype,
@@ -33,47 +31,82 @@ from opwright.schema.solver import Solution
 _X64_ADVICE = "JAX has 64-bit arrays only after jax.config.update('jax_enable_x64', True)."
 
 
-def with_arrays(op: Op, skeleton: Sequence[Any], arrays: Sequence[Any]) -> list[Any]:
-    """The call's arguments."""
-    return map_tensors(lambda _, number: arrays[number], op.args, skeleton)
+@dataclasses.dataclass(frozen=True, eq=False)
+class Call:
+    """All of a call but its arrays.
+
+    Its inputs are the arrays among the arguments. Its outputs are those among the results, followed
+    by the new values of the `mut` arguments.
+    """
+
+    operator: Operator
+    args: Sequence[Any]  # with the number of an input in place of each array
+    results: Sequence[Any]  # the number of an output for each array
+
+    def __str__(self) -> str:
+        return self.operator.qualified
+
+    @functools.cached_property
+    def outputs(self) -> dict[int, Any]:
+        """By slot, the numbers of the outputs for the `mut` arguments and then the results."""
+        op = self.operator.op
+        first = len(list(tensors_of(op.results, self.results)))
+        written = written_tensors(op, self.args)
+        numbers = {}
+        for slot, arg in enumerate(op.args):
+            if arg.mut:
+                (numbers[slot],) = map_tensors(
+                    lambda _, number: first + written.index(number), [arg], [self.args[slot]]
+                )
+        return numbers | dict(enumerate(self.results, len(op.args)))
+
+    def with_inputs(self, inputs: Sequence[Any]) -> list[Any]:
+        """The op's arguments."""
+        return map_tensors(lambda _, number: inputs[number], self.operator.op.args, self.args)
+
+    def returned_values(self, outputs: Sequence[Any]) -> list[Any]:
+        """The new values of the `mut` arguments, then the results."""
+        op = self.operator.op
+        params = [(op.args + op.results)[slot] for slot in self.outputs]
+        return map_tensors(lambda _, number: outputs[number], params, self.outputs.values())
 
 
-def custom_call(operator: Operator, skeleton: Sequence[Any], arrays: Sequence[Any]) -> list[Any]:
-    """The new values of the `mut` arguments, then the results."""
+def checked_call(operator: Operator, skeleton: Sequence[Any], inputs: Sequence[Any]) -> Call:
+    """`skeleton` is the arguments, with the number of an input in place of each array."""
     op = operator.op
-    if op.effects or not arrays:
-        return _bind(operator, skeleton, arrays)
-    params = [arg for arg, _ in tensors_of(op.args, skeleton)]
-
-    def unbatched(*arrays: Any) -> list[Any]:
-        return _bind(operator, skeleton, arrays)
-
-    def vmap_rule(size: int, in_batched: Sequence[bool], *arrays: Any) -> tuple[Any, Any]:
-        mapped = {arg.name for arg, batched in zip(params, in_batched, strict=True) if batched}
-        if takes_whole_batch(op, mapped):
-            widened = list(arrays)
-            for number, array in enumerate(arrays):
-                if has_batch(params[number]) and not in_batched[number]:
-                    widened[number] = jnp.broadcast_to(array, (size, *array.shape))
-            outputs = custom_call(operator, skeleton, widened)
-        else:
-            outputs = _call_for_each_case(function, arrays, in_batched)
-        return outputs, jax.tree.map(lambda _: True, outputs)
-
-    function: Any = compat.custom_vmap(unbatched)
-    function.def_vmap(vmap_rule)
-    outputs: list[Any] = function(*arrays)
-    return outputs
+    solution = _solve(operator, map_tensors(lambda _, number: inputs[number], op.args, skeleton))
+    if jax.default_backend() == "cpu":  # an error here keeps its class, and XLA's would not
+        operator.resolve(CPU, solution.combination)
+    for result, dtype, _ in result_tensors(op, solution):
+        if _as_jax_holds(dtype) != dtype:
+            raise ArgumentError(f"{op.name}: its result '{result.name}' is {dtype}. {_X64_ADVICE}")
+    results, _ = numbered(op.results, solution.shapes)
+    return Call(operator, skeleton, results)
 
 
-def _call_for_each_case(
-    function: Callable[..., Any], arrays: Sequence[Any], in_batched: Sequence[bool]
-) -> Any:
-    def call_case(case: dict[int, Any]) -> Any:
-        return function(*(case.get(number, array) for number, array in enumerate(arrays)))
+def custom_call(call: Call, *inputs: Any) -> list[Any]:
+    """The outputs. JAX can neither differentiate nor split this."""
+    op = call.operator.op
+    args = call.with_inputs(inputs)
+    output_types = [
+        _output_type(inputs, shape, jnp.dtype(dtype))
+        for _, dtype, shape in result_tensors(op, _solve(call.operator, args))
+    ]
+    for array in written_tensors(op, args):
+        output_types.append(_output_type(inputs, array.shape, array.dtype))
+    node = Node(call.operator, call.args, call.results, _ports(inputs), _ports(output_types))
+    register_handler()
+    outputs = jax.ffi.ffi_call(
+        TARGET,
+        output_types,
+        has_side_effect=op.effects,
+        input_output_aliases={source: output for output, source in node.aliases.items()},
+    )(*inputs, key=node.key)
+    return list(outputs)
 
-    batches = {number: array for number, array in enumerate(arrays) if in_batched[number]}
-    return jax.lax.map(call_case, batches)
+
+def info_of(array: Any) -> TensorInfo:
+    return TensorInfo(array.dtype.name, tuple(array.shape))
 
 
 def _as_jax_holds(dtype: str) -> str:
@@ -93,47 +126,12 @@ def _was_narrowed(op: Op, args: Sequence[Any]) -> bool:
 
 
 def _solve(operator: Operator, args: Sequence[Any]) -> Solution:
-    def info(array: Any) -> TensorInfo:
-        return TensorInfo(array.dtype.name, tuple(array.shape))
-
     try:
-        return solve_traced(operator, args, info)
+        return solve_traced(operator, args, info_of)
     except ArgumentError as error:
         if _was_narrowed(operator.op, args):
             raise ArgumentError(f"{error}. {_X64_ADVICE}") from None
         raise
-
-
-def _bind(operator: Operator, skeleton: Sequence[Any], arrays: Sequence[Any]) -> list[Any]:
-    op = operator.op
-    args = with_arrays(op, skeleton, arrays)
-    solution = _solve(operator, args)
-    register_handler()
-    if jax.default_backend() == "cpu":  # an error here keeps its class, and XLA's would not
-        operator.resolve(CPU, solution.combination)
-    output_types = []
-    for result, dtype, shape in result_tensors(op, solution):
-        if _as_jax_holds(dtype) != dtype:
-            raise ArgumentError(f"{op.name}: its result '{result.name}' is {dtype}. {_X64_ADVICE}")
-        output_types.append(_output_type(arrays, shape, jnp.dtype(dtype)))
-    for array in written_tensors(op, args):
-        output_types.append(_output_type(arrays, array.shape, array.dtype))
-    result_numbers, _ = numbered(op.results, solution.shapes)
-    node = Node(operator, skeleton, result_numbers, _ports(arrays), _ports(output_types))
-    output_of_input = {source: output for output, source in node.aliases.items()}
-    outputs = jax.ffi.ffi_call(
-        TARGET,
-        output_types,
-        has_side_effect=op.effects,
-        vmap_method="sequential",
-        input_output_aliases=output_of_input,
-    )(*arrays, key=node.key)
-    updated = map_tensors(
-        lambda _, number: outputs[output_of_input[number]],
-        [arg for arg in op.args if arg.mut],
-        [numbers for arg, numbers in zip(op.args, skeleton, strict=True) if arg.mut],
-    )
-    return updated + map_tensors(lambda _, number: outputs[number], op.results, result_numbers)
 
 
 def _output_type(arrays: Sequence[Any], shape: Any, dtype: Any) -> Any:

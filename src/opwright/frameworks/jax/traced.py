@@ -1,4 +1,4 @@
-"""A user's call of an op, as a jitted function that has its gradient."""
+"""A user's call of an op, as a jitted function."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from opwright.frameworks.common.lookup import describe
 from opwright.frameworks.common.operator import Operator, returned
 from opwright.frameworks.common.sites import numbered
 from opwright.frameworks.common.tracing import checked_arguments
-from opwright.frameworks.jax import compat
-from opwright.frameworks.jax.vjp import differentiable_call
+from opwright.frameworks.jax import compat, derivatives, primitive
+from opwright.frameworks.jax.ffi import checked_call
 from opwright.schema.model import Op
 
 _MOST_COMPILED = 1024  # each new value of an attribute compiles again
@@ -120,17 +120,12 @@ class _Skeleton:
 @functools.lru_cache(maxsize=_MOST_COMPILED)
 def _compiled(operator: Operator, skeleton: _Skeleton) -> Callable[..., Any]:
     def function(*arrays: Any) -> Any:
-        gathered = list(map(_gathered, arrays))
-        return returned(differentiable_call(operator, skeleton.args, gathered, call))
+        checked = checked_call(operator, skeleton.args, arrays)
+        return returned(checked.returned_values(primitive.bind(checked, arrays)))
 
     function.__name__ = function.__qualname__ = operator.op.name
     compiled: Callable[..., Any] = jax.jit(function, inline=True)
     return compiled
 
 
-def _gathered(array: Any) -> Any:
-    """Where shardings are part of types, the gather must be too, or its gradient is mistyped."""
-    sharding = getattr(jax.typeof(array), "sharding", None)
-    if sharding is None or not any(sharding.spec):
-        return array
-    return compat.reshard(array, sharding.update(spec=jax.sharding.PartitionSpec()))
+derivatives.define_rules(call)
