@@ -79,10 +79,10 @@ def vary(array: Any, axes: frozenset[Any]) -> Any:
 
 
 def varying_like(array: Any, shape: Any, dtype: Any) -> Any:
-    """The type of a result that differs between the shards of a `shard_map` where `array` does."""
-    if not varying_axes(array):
-        return jax.ShapeDtypeStruct(shape, dtype)
+    """A result's type: whole on `array`'s mesh, and varying in a `shard_map` where that does."""
     kind = type_of(array)
+    if not varying_axes(array) and not kind.sharding.mesh.explicit_axes:
+        return jax.ShapeDtypeStruct(shape, dtype)
     whole = jax.sharding.NamedSharding(kind.sharding.mesh, jax.sharding.PartitionSpec())
     if hasattr(kind, "mat"):
         return jax.ShapeDtypeStruct(shape, dtype, sharding=whole, manual_axis_type=kind.mat)
@@ -92,6 +92,16 @@ def varying_like(array: Any, shape: Any, dtype: Any) -> Any:
 def partitions(spec: Any) -> tuple[Any, ...]:
     """A PartitionSpec's entries. Newer releases refuse to iterate over one that is unreduced."""
     return tuple(getattr(spec, "partitions", spec))
+
+
+def is_unreduced_or_reduced(spec: Any) -> bool:
+    """Whether the array is a sum that is not yet taken, or its gradient is to be one."""
+    return bool(getattr(spec, "unreduced", None) or getattr(spec, "reduced", None))
+
+
+def register_dce_rule(primitive: Any, rule: Callable[[Sequence[bool], Any], Any]) -> None:
+    """It takes which outputs are used, and the equation. 0.12 puts a third thing between them."""
+    NAMES.get("dce_rules")[primitive] = lambda used, *others: rule(used, others[-1])
 
 
 def tell_jvp_rule_of_reverse_mode(primitive: Any) -> None:

@@ -26,8 +26,9 @@ def mesh_axes(array: Any) -> list[MeshAxes]:
 def sharded_mesh(arrays: Sequence[Any]) -> Any:
     """The mesh on which some array's type is split, or None."""
     for array in arrays:
-        if any(mesh_axes(array)):
-            return compat.type_of(array).sharding.mesh
+        sharding = compat.type_of(array).sharding
+        if any(mesh_axes(array)) or compat.is_unreduced_or_reduced(sharding.spec):
+            return sharding.mesh
     return None
 
 
@@ -44,11 +45,12 @@ def laid_out(call: Call, inputs: Sequence[Any]) -> list[Any]:
     mesh = sharded_mesh(inputs)
     if mesh is None:
         return list(inputs)
-    specs = _layout(call, inputs, mesh).input_specs
-    return [
-        compat.reshard(array, NamedSharding(mesh, spec))
-        for array, spec in zip(inputs, specs, strict=True)
-    ]
+    placed = []
+    for array, spec in zip(inputs, _layout(call, inputs, mesh).input_specs, strict=True):
+        # JAX 0.7 cannot move a gradient back to no mesh, so such an array is left to `split_call`.
+        has_mesh = not compat.type_of(array).sharding.mesh.empty
+        placed.append(compat.reshard(array, NamedSharding(mesh, spec)) if has_mesh else array)
+    return placed
 
 
 def split_call(call: Call, *inputs: Any) -> list[Any]:
@@ -57,6 +59,7 @@ def split_call(call: Call, *inputs: Any) -> list[Any]:
     if mesh is None:
         return custom_call(call, *inputs)
     layout = _layout(call, inputs, mesh)
+    placed = compat.reshard(list(inputs), [NamedSharding(mesh, spec) for spec in layout.input_specs])
     outputs = jax.shard_map(
         layout.run_part,
         mesh=mesh,
@@ -64,7 +67,7 @@ def split_call(call: Call, *inputs: Any) -> list[Any]:
         in_specs=tuple(layout.input_specs),
         out_specs=layout.output_specs,
         check_vma=False,
-    )(*inputs)
+    )(*placed)
     return [compat.vary(output, compat.varying_axes(inputs[0])) for output in outputs]
 
 

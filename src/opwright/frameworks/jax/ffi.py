@@ -137,7 +137,8 @@ def _solve(operator: Operator, args: Sequence[Any]) -> Solution:
 def _output_type(arrays: Sequence[Any], shape: Any, dtype: Any) -> Any:
     if not arrays:
         return jax.ShapeDtypeStruct(shape, dtype)
-    return compat.varying_like(arrays[0], shape, dtype)
+    on_mesh = [array for array in arrays if not compat.type_of(array).sharding.mesh.empty]
+    return compat.varying_like((on_mesh or arrays)[0], shape, dtype)
 
 
 def _ports(arrays: Sequence[Any]) -> list[Port]:

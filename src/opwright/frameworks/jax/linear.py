@@ -173,4 +173,4 @@ compat.register_lowering(_LINEAR, compat.lower_fun(_run, multiple_results=True))
 compat.jvp_rules[_LINEAR] = _jvp
 compat.transpose_rules[_LINEAR] = _transpose
 compat.vmap_rules[_LINEAR] = _vmap
-compat.dce_rules[_LINEAR] = _drop_unused
+compat.register_dce_rule(_LINEAR, _drop_unused)
