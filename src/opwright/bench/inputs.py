@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from opwright.schema.evaluate import Undefined
 from opwright.schema.model import Dim, Op
 from opwright.schema.samples import Sample, Style
 from opwright.schema.solver import solve
+from opwright.schema.wiring import Mode
 from opwright.testing import arrays
 from opwright.testing.cases import Cases, checked_case, unguessable
 from opwright.testing.outcome import Case, Untested
@@ -24,7 +26,11 @@ _MOST_ELEMENTS = 1 << 30
 
 
 def call_on_cpu(operator: Operator, args: Sequence[Any]) -> list[Any]:
-    return listed(operator.op, operator.function(*args))
+    """The `mut` arguments and then the results, of a call on copies of the former."""
+    op = operator.op
+    own = arrays.copies(op, args) if op.writes else args
+    results = listed(op, operator.function(*own))
+    return [value for arg, value in zip(op.args, own, strict=True) if arg.mut] + results
 
 
 def largest_shape(op: Op, args: Sequence[Any]) -> list[int]:
@@ -39,11 +45,12 @@ def arguments(cases: Cases, operator: Operator, combination: int, size: Size) ->
     if written := cases.reference.function(f"{op.name}_bench"):
         dtypes = {name: arrays.dtype_of(dtype) for name, dtype in op.types(combination).items()}
         return checked_case(operator, written(rng, *size, **dtypes), f"{op.name}_bench")
-    for forward in cases.operators.values():
-        fits = forward.op.backward == op.name and forward.op.combinations == op.combinations
+    for forward, mode in itertools.product(cases.operators.values(), Mode):
+        is_forward = mode.op_named_by(forward.op) == op.name
+        fits = is_forward and forward.op.combinations == op.combinations
         if fits and forward.op.name not in _gradients_of(operator):
             given = arguments(cases, forward, combination, size)
-            return cases.gradient_arguments(forward, given, Case(op.name, combination, 0, 0))
+            return cases.gradient_arguments(forward, given, Case(op.name, combination, 0, 0), mode)
     advice = f"Write {op.name}_bench in reference.py."
     if unknown := unguessable(op):
         raise Untested(f"{unknown}. {advice}")
@@ -61,13 +68,13 @@ def arguments(cases: Cases, operator: Operator, combination: int, size: Size) ->
 
 
 def _gradients_of(operator: Operator) -> set[str]:
-    """The op and those that its `backward` leads to, which may come round again."""
-    names: set[str] = set()
-    later = operator
-    while later.op.name not in names:
-        names.add(later.op.name)
-        later = later.gradient.backward or later
-    return names
+    """The op and those that its `backward` and `jvp` lead to, which may come round again."""
+    reached = [operator]
+    for earlier in reached:  # it grows as it is walked
+        for later in (earlier.gradient.backward, earlier.tangent.backward):
+            if later and later not in reached:
+                reached.append(later)
+    return {later.op.name for later in reached}
 
 
 def _resized(op: Op, sample: Sample, size: Size) -> Sample:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import random
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,14 +13,19 @@ import numpy as np
 
 from opwright import _native
 from opwright.errors import ArgumentError, suggest
+from opwright.frameworks.common.gradient import Gradient
 from opwright.frameworks.common.operator import Operator, described, listed, map_tensors
 from opwright.schema import samples
 from opwright.schema.dtypes import INEXACT, NARROW
 from opwright.schema.model import Kind, Op, Param
+from opwright.schema.needed import ALL_NEEDED
 from opwright.schema.samples import Style
 from opwright.schema.solver import solve
+from opwright.schema.wiring import Mode
 from opwright.schema.wiring_checks import gradient_combinations
 from opwright.testing import arrays
+from opwright.testing.compare import changed_params
+from opwright.testing.gradients.slots import by_slot
 from opwright.testing.outcome import Case, Failed, Untested
 from opwright.testing.reference import Reference
 
@@ -60,6 +66,10 @@ def unguessable(op: Op) -> str | None:
     return None
 
 
+def derivative_of(forward: Operator, mode: Mode) -> Gradient:
+    return forward.gradient if mode is Mode.REVERSE else forward.tangent
+
+
 class Cases:
     def __init__(
         self,
@@ -68,6 +78,7 @@ class Cases:
         seed: int,
         run: Callable[[Operator, Sequence[Any]], list[Any]],
     ) -> None:
+        """`run` gives a call's `mut` arguments and then its results, and changes no argument."""
         self.operators = operators
         self.reference = reference
         self.seed = seed
@@ -75,15 +86,15 @@ class Cases:
         self._written = functools.lru_cache(maxsize=8)(self._read_written)
 
     def of(self, name: str, seen: tuple[str, ...] = ()) -> list[Case]:
-        """A gradient op gets its forward op's cases, so that what was saved is consistent."""
+        """A gradient op or a jvp op gets its forward op's cases, so what was saved fits."""
         operator = self.operators[name]
         op = operator.op
         derived: list[Case] = []
         reasons = []
-        for forward in self.operators.values():
-            if forward.op.backward == name and forward.op.name not in (*seen, name):
+        for forward, mode in itertools.product(self.operators.values(), Mode):
+            if mode.op_named_by(forward.op) == name and forward.op.name not in (*seen, name):
                 try:
-                    derived += self._derived(forward, (*seen, name))
+                    derived += self._derived(forward, mode, (*seen, name))
                 except Untested as reason:
                     reasons.append(str(reason))
         if self.reference.function(f"{name}_cases"):
@@ -103,11 +114,12 @@ class Cases:
             raise Untested(f"no generated call meets its conditions. {advice}")
         return drawn
 
-    def _derived(self, forward: Operator, seen: tuple[str, ...]) -> list[Case]:
-        assert forward.gradient.backward
-        served = gradient_combinations(forward.op, forward.gradient.backward.op)
+    def _derived(self, forward: Operator, mode: Mode, seen: tuple[str, ...]) -> list[Case]:
+        derived = derivative_of(forward, mode).backward
+        assert derived
+        served = gradient_combinations(forward.op, derived.op, mode)
         return [
-            case._replace(gradients=case.gradients + 1)
+            case._replace(gradients=case.gradients + 1, modes=(*case.modes, mode))
             for case in self.of(forward.op.name, seen)
             if case.gradients or case.combination in served
         ]
@@ -168,8 +180,9 @@ class Cases:
         """The op that a case calls, and its arguments. Nothing may write to them."""
         if case.gradients:
             forward, args = self.arguments(case._replace(gradients=case.gradients - 1))
-            assert forward.gradient.backward
-            return forward.gradient.backward, self.gradient_arguments(forward, args, case)
+            derived = derivative_of(forward, case.mode).backward
+            assert derived
+            return derived, self.gradient_arguments(forward, args, case, case.mode)
         operator = self.operators[case.op]
         for dtype in operator.op.combinations[case.combination]:
             arrays.dtype_of(dtype)  # raises `Untested` if NumPy lacks it
@@ -184,6 +197,9 @@ class Cases:
         has_range = NARROW.isdisjoint(op.combinations[case.combination])
         scale = 8 if case.number in _LARGE and has_range else 1
         args = map_tensors(lambda _, info: arrays.random_tensor(rng, info, scale), op.args, given)
+        for slot, arg in enumerate(op.args):
+            if arg.is_needed_mask:
+                args[slot] = ALL_NEEDED
         if case.number in _OTHER_FLOATS:
             for slot, arg in enumerate(op.args):
                 if arg.kind is Kind.FLOAT and args[slot] and arg.name not in samples.mentioned(op):
@@ -194,26 +210,40 @@ class Cases:
         written = self._written(case.op, case.combination)[case.number]
         return checked_case(operator, written, f"case {case.number} of {case.op}_cases")
 
-    def flowing(self, forward: Operator, results: Sequence[Any], case: Case) -> dict[int, Any]:
-        """A random gradient for each result that the gradient op takes one of."""
+    def weights(
+        self, forward: Operator, outputs: Sequence[Any], case: Case, mode: Mode = Mode.REVERSE
+    ) -> dict[int, Any]:
+        """By slot, a random gradient for each output that the gradient op or the jvp op covers."""
         op = forward.op
         rng = self._rng(op.name, case.number, 1)
+        every = by_slot(op, _random_like(rng, changed_params(op), outputs))
+        if mode is Mode.REVERSE:
+            return {slot: every[slot] for slot in forward.gradient.grad_output_slots}
+        return {slot: every[slot] for slot in forward.tangent.wiring.gradients}
 
-        def like(_: Param, result: Any) -> Any:
-            values = arrays.entries(result)
-            return arrays.with_entries(
-                result, arrays.random_values(rng, values.shape, values.dtype)
-            )
-
-        every = dict(enumerate(map_tensors(like, op.results, results), len(op.args)))
-        return {slot: every[slot] for slot in forward.gradient.grad_output_slots}
-
-    def gradient_arguments(self, forward: Operator, args: Sequence[Any], case: Case) -> list[Any]:
-        results = self._run(forward, args)
-        gradient = forward.gradient
-        values = dict(enumerate([*args, *results]))
+    def gradient_arguments(
+        self, forward: Operator, args: Sequence[Any], case: Case, mode: Mode = Mode.REVERSE
+    ) -> list[Any]:
+        """Those of the gradient op or the jvp op, with random gradients or tangents."""
+        op = forward.op
+        gradient = derivative_of(forward, mode)
+        outputs = self._run(forward, args)
+        values = dict(enumerate(args)) | by_slot(op, outputs)
         shapes = {slot: args[slot].shape for slot in gradient.shape_slots if args[slot] is not None}
-        return gradient.arguments(values, shapes, self.flowing(forward, results, case))
+        if mode is Mode.REVERSE:
+            return gradient.arguments(values, shapes, self.weights(forward, outputs, case))
+        tangents = _random_like(self._rng(op.name, case.number, 2), op.args, args)
+        return gradient.arguments(values, shapes, dict(enumerate(tangents)))
+
+
+def _random_like(
+    rng: np.random.Generator, params: Sequence[Param], values: Sequence[Any]
+) -> list[Any]:
+    def like(_: Param, tensor: Any) -> Any:
+        entries = arrays.entries(tensor)
+        return arrays.with_entries(tensor, arrays.random_values(rng, entries.shape, entries.dtype))
+
+    return map_tensors(like, params, values)
 
 
 def _spread(last_step: int, arg: Param, array: Any) -> Any:
@@ -272,7 +302,8 @@ def call_reference(op: Op, function: Callable[..., Any], args: Sequence[Any]) ->
         if arg.kind in (Kind.INTS, Kind.FLOATS) and own[slot] is not None:
             own[slot] = list(own[slot])
     with np.errstate(all="ignore"):
-        answer = function(*own)
+        taken = zip(op.args, own, strict=True)
+        answer = function(*(value for arg, value in taken if not arg.is_needed_mask))
     if len(op.results) > 1 and (
         not isinstance(answer, tuple | list) or len(answer) != len(op.results)
     ):

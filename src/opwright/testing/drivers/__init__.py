@@ -44,15 +44,30 @@ def check_framework(checks: Checks, case: Case, name: str, compiled: bool) -> No
     own = tensors(op.args, args)
     flowing = {}
     if wanted := _wanted_gradients(checks, operator, args, case):
-        for slot, weights in checks.cases.flowing(operator, expected, case).items():
+        for slot, weights in checks.cases.weights(operator, expected, case).items():
             (flowing[slot],) = tensors([operator.gradient.params[slot]], [weights])
     inputs = [tensors_in(op.args[want.slot], own[want.slot])[want.position] for want in wanted]
     keywords = {op.device_keyword: place} if op.device_keyword else {}
     target = operator.function
 
-    def function(given: list[Any]) -> Any:
+    is_written = [arg.mut for arg in op.args]
+
+    def in_place(given: list[Any]) -> Any:
         return target(*given, **keywords)
 
+    def on_copies(given: list[Any]) -> Any:
+        copies = list(given)
+        written = []
+        for slot, value in enumerate(given):
+            if is_written[slot]:
+                if isinstance(value, list):
+                    copies[slot] = [tensor.clone() for tensor in value]
+                elif value is not None:
+                    copies[slot] = value.clone()
+                written.append(copies[slot])
+        return written, target(*copies, **keywords)
+
+    function = on_copies if driver.needs_copies(op, inputs) else in_place
     how = f"compiled by {name}" if compiled else f"in {name}"
     checks.tell(op.name)
     try:

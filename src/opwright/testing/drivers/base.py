@@ -16,6 +16,7 @@ from opwright.frameworks.numpy.adapter import ADAPTER as NUMPY
 from opwright.schema.dtypes import DTYPES
 from opwright.schema.model import Op, Param
 from opwright.testing import arrays
+from opwright.testing.gradients.slots import by_slot
 
 Function = Callable[[list[Any]], Any]  # calls an op with a list of its arguments
 
@@ -43,6 +44,13 @@ class Driver(ABC):
     def moves_host_tensors(self, compiled: bool) -> bool:
         """Whether such a call keeps every tensor on one device."""
         return False
+
+    def needs_copies(self, op: Op, wanted: list[Any]) -> bool:
+        """Whether `call` takes a function that writes to copies, and returns them with the results.
+
+        A tape cannot follow a write to a tensor whose gradient is wanted.
+        """
+        return op.writes and bool(wanted)
 
     def tensor(self, array: Any, place: Any) -> Any:
         if not arrays.is_sparse(array):
@@ -75,21 +83,26 @@ class Driver(ABC):
     ) -> tuple[list[Any], Sequence[Any]]:
         """The `mut` arguments and the results, and the gradients of the `wanted` tensors.
 
-        `flowing` has the gradient of each result, by its slot.
+        `flowing` has the gradient of each `mut` argument and result, by its slot.
         """
         for tensor in wanted:
             tensor.requires_grad = True
-        results = listed(op, function(args))
+        if self.needs_copies(op, wanted):
+            written, results = function(args)
+        else:
+            results = function(args)
+            written = [value for arg, value in zip(op.args, args, strict=True) if arg.mut]
+        changed = [*written, *listed(op, results)]
+        values = by_slot(op, changed)
         outputs = []
         weights = []
         for slot, flowing_in in flowing.items():
-            param = op.results[slot - len(op.args)]
-            made = tensors_in(param, results[slot - len(op.args)])
+            param = (op.args + op.results)[slot]
+            made = tensors_in(param, values[slot])
             for output, weight in zip(made, tensors_in(param, flowing_in), strict=True):
                 if output.requires_grad:
                     outputs.append(output)
                     weights.append(weight)
         if outputs:
             self.framework.autograd.backward(outputs, weights)
-        written = [value for arg, value in zip(op.args, args, strict=True) if arg.mut]
-        return written + results, [tensor.grad for tensor in wanted]
+        return changed, [tensor.grad for tensor in wanted]

@@ -16,6 +16,7 @@ from opwright.schema.model import Op, Param
 from opwright.testing import arrays
 from opwright.testing.compare import changed_params
 from opwright.testing.drivers.base import Driver, Function
+from opwright.testing.gradients.slots import by_slot
 from opwright.testing.outcome import Untested
 
 
@@ -51,6 +52,9 @@ class Jax(Driver):
     def moves_host_tensors(self, compiled: bool) -> bool:
         return True
 
+    def needs_copies(self, op: Op, wanted: list[Any]) -> bool:
+        return False
+
     def call(
         self,
         function: Function,
@@ -66,7 +70,7 @@ class Jax(Driver):
             made = [made] if len(changed_params(op)) == 1 else list(made or ())
             total = jnp.zeros(())
             for slot, weights in flowing.items():
-                results = jax.tree.leaves(made[slot - len(op.args)])
+                results = jax.tree.leaves(by_slot(op, made)[slot])
                 for result, weight in zip(results, jax.tree.leaves(weights), strict=True):
                     total += jnp.real(result * jnp.conj(weight)).sum().astype("float64")
             return total, made

@@ -1,1 +1,1 @@
-"""Holds gradient ops to finite differences of their forward ops."""
+"""Holds gradient ops and jvp ops to finite differences of their forward ops."""

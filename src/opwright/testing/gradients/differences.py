@@ -15,12 +15,11 @@ from opwright.schema.wiring import Source
 from opwright.testing.arrays import entries, epsilon, is_inexact, is_sparse, widened
 from opwright.testing.compare import position, tolerance
 from opwright.testing.gradients.evidence import LEAST_SIZE, Claim, Evidence, Measurements
+from opwright.testing.gradients.sampling import allowance, dense_places, resolution, sampled_elements
 from opwright.testing.gradients.weighted_sum import Direction, Group, WeightedSum, dense
 from opwright.testing.outcome import Checked, Elements, Failed
 
-_SAMPLED = 12  # elements of a larger tensor
-_SAMPLED_NONZERO = 4  # more, of a gradient that is mostly zero
-_MASK_RATIO = 1000  # a value this much larger than an element is taken for a mask, as -1e9 is
+_SAMPLED_NONZERO = 4  # more elements, of a gradient that is mostly zero
 
 
 def check(
@@ -33,8 +32,8 @@ def check(
 ) -> Checked:
     """`args` are the forward op's, and `results` the gradient op's."""
     reused_seconds = measured.seconds
-    resolution = functools.partial(_resolution, forward, args, backward_args)
-    evidence = Evidence(make_sum, measured, resolution)
+    rounding = functools.partial(resolution, forward.gradient, args, backward_args)
+    evidence = Evidence(make_sum, measured, rounding)
     agreed = collections.Counter[Elements]()
     unmeasured = collections.Counter[Elements]()
     for slot in forward.gradient.wiring.gradients:
@@ -53,42 +52,19 @@ def check(
     return Checked(bool(agreed), agreed, unmeasured, reused_seconds)
 
 
-def _resolution(
-    forward: Operator, args: Sequence[Any], backward_args: Sequence[Any], along: Direction
-) -> float:
-    """A unit in the last place of the largest argument or saved result, in the narrowest dtype.
-
-    Masks do not count. So long a step leaves any curve, and would excuse every wrong gradient.
-    """
-    own = tensors_in(forward.op.args[along.slot], args[along.slot])[along.member]
-    mask_size = _MASK_RATIO * (abs(complex(entries(own).flat[along.element])) + 1)
-    gradient = forward.gradient
-    tensors = [tensor for _, tensor in tensors_of(forward.op.args, args)]
-    for (source, slot), value in zip(gradient.wiring.wires, backward_args, strict=True):
-        if source is Source.VALUE and slot >= len(args) and gradient.params[slot].tensor:
-            tensors += tensors_in(gradient.params[slot], value)
-    tensors = list(filter(is_inexact, tensors))
-    largest = 0.0
-    for tensor in tensors:
-        sizes = np.abs(widened(entries(tensor)))
-        largest = max(largest, float(sizes.max(initial=0, where=sizes < mask_size)))
-    return largest * max((epsilon(tensor.dtype) for tensor in tensors), default=0)
-
-
 def _claims(
     evidence: Evidence, slot: int, member: int, tensor: Any, gradient: Any
 ) -> Iterator[tuple[Claim, bool]]:
     """What a gradient says at each element to check, and whether that is one of the sample."""
-    values = dense(gradient).ravel()[_dense_places(tensor)]
+    values = dense(gradient).ravel()[dense_places(tensor)]
     units = (1, 1j) if np.iscomplexobj(entries(tensor)) else (1,)
 
     def directions(elements: Iterable[int]) -> list[Direction]:
         return [Direction(slot, member, element, unit) for element in elements for unit in units]
 
-    sampled = _sampled_elements(values.size)
+    sampled = sampled_elements(values.size)
     nonzero = [element for element in _nonzero_elements(values) if element not in sampled]
-    share = 2 * tolerance(gradient.dtype) + evidence.precision.error
-    least = share * (_mean_slope(evidence, directions(sampled)) + LEAST_SIZE)
+    share, least = allowance(evidence, tolerance(gradient.dtype), directions(sampled))
     for along in directions([*sampled, *nonzero]):
         yield Claim(along, float(_part(values[along.element], along.unit)), share, least), True
     for unit in units:
@@ -102,20 +78,6 @@ def _part(values: Any, unit: complex) -> Any:
     return values.real if unit == 1 else values.imag
 
 
-def _mean_slope(evidence: Evidence, directions: Sequence[Direction]) -> float:
-    firsts = (next(evidence.straight_slopes(along), None) for along in directions)
-    sizes = [abs(slope.value) for _, slope in filter(None, firsts)]
-    return float(np.mean(sizes)) if sizes else 0
-
-
-def _sampled_elements(size: int) -> Sequence[int]:
-    if size <= _SAMPLED:
-        return range(size)
-    # Faults gather at the ends, so half are there.
-    anywhere = np.random.default_rng(size).integers(0, size, _SAMPLED // 2).tolist()
-    return sorted({0, 1, *anywhere, *range(size - 4, size)})
-
-
 def _nonzero_elements(values: Any) -> list[int]:
     """Some, if they are so few that a sample would miss them, as in the gradient of a maximum."""
     nonzero = np.flatnonzero(values)
@@ -123,14 +85,6 @@ def _nonzero_elements(values: Any) -> list[int]:
         return []
     chosen: list[int] = np.random.default_rng(values.size).permutation(nonzero).tolist()
     return chosen[:_SAMPLED_NONZERO]
-
-
-def _dense_places(tensor: Any) -> Any:
-    """For each of a tensor's entries, its number among those of its dense form."""
-    if not is_sparse(tensor):
-        return np.arange(tensor.size)
-    rows = np.repeat(np.arange(tensor.shape[0]), np.diff(tensor.indptr))
-    return rows * tensor.shape[1] + tensor.indices
 
 
 def _gradient_of(forward: Operator, slot: int) -> Param:
@@ -144,7 +98,7 @@ def _wrong_gradient(forward: Operator, tensor: Any, claim: Claim, slope: float) 
     backward = forward.op.backward
     result = _gradient_of(forward, along.slot)
     member = f"[{along.member}]" if result.kind is Kind.TENSORS else ""
-    at = position(_dense_places(tensor)[along.element], tensor.shape)
+    at = position(dense_places(tensor)[along.element], tensor.shape)
     part = "" if along.unit == 1 else ".imag"
     return Failed(
         "wrong gradient",

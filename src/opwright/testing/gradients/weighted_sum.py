@@ -12,8 +12,9 @@ from opwright.frameworks.common.operator import map_tensors, tensors_in, tensors
 from opwright.schema.dtypes import DTYPES, INEXACT
 from opwright.schema.model import Kind, Op, Param
 from opwright.testing.arrays import entries, is_inexact, widened, with_entries
+from opwright.testing.gradients.slots import by_slot
 
-Oracle = Callable[[Sequence[Any]], list[Any]]  # from the forward op's arguments to its results
+Oracle = Callable[[Sequence[Any]], list[Any]]  # from arguments to `mut` arguments and results
 
 
 class Direction(NamedTuple):
@@ -96,25 +97,25 @@ class WeightedSum:
     def __init__(
         self, op: Op, oracle: Oracle, args: Sequence[Any], weights: Mapping[int, Any]
     ) -> None:
-        """`args` are as wide as the oracle can take, and `weights` are the results' gradients."""
+        """`args` are as wide as the oracle can take, and `weights` are the outputs' gradients."""
         self._op = op
         self._oracle = oracle
         self._args = args
         self._weights_by_slot = weights
-        by_result = {slot - len(op.args): weight for slot, weight in weights.items()}
-        self._weighted = list(by_result)  # which results count
-        self._weights = [dense(tensor).conj() for tensor in self._tensors(by_result)]
-        self._outputs = self._tensors(oracle(args))
+        self._weights = [dense(tensor).conj() for tensor in self._tensors(weights)]
+        self._outputs = self._tensors(by_slot(op, oracle(args)))
         self._centre = [dense(tensor) for tensor in self._outputs]
 
-    def _tensors(self, by_result: Sequence[Any] | Mapping[int, Any]) -> list[Any]:
+    def _tensors(self, outputs: Mapping[int, Any]) -> list[Any]:
+        """Those of the outputs that have weights."""
+        params = self._op.args + self._op.results
         tensors = []
-        for index in self._weighted:
-            tensors += tensors_in(self._op.results[index], by_result[index])
+        for slot in self._weights_by_slot:
+            tensors += tensors_in(params[slot], outputs[slot])
         return tensors
 
     def _results(self, args: Sequence[Any]) -> list[Any]:
-        return [dense(tensor) for tensor in self._tensors(self._oracle(args))]
+        return [dense(tensor) for tensor in self._tensors(by_slot(self._op, self._oracle(args)))]
 
     def precision(self) -> Precision:
         """That which the oracle computes in."""
