@@ -96,10 +96,16 @@ SECOND_ORDER = ["jacfwd of jacrev", "jacfwd of jacfwd", "jacrev of jacfwd", "jac
 
 
 @pytest.mark.parametrize("construct", CONSTRUCTS)
-def test_both_modes_to_the_second_order(ops, jax, assert_same, construct):
+@pytest.mark.parametrize(
+    "names",
+    [
+        pytest.param(["linearize", "jacfwd of jacrev"], id="some"),
+        pytest.param(["jvp", "jacfwd", "jacrev", *SECOND_ORDER], id="all", marks=pytest.mark.slow),
+    ],
+)
+def test_both_modes_to_the_second_order(ops, jax, assert_same, construct, names):
     def derivatives(op):
         function = inside(jax, construct, op)
-        names = ["jvp", "linearize", "jacfwd", "jacrev", *SECOND_ORDER]
         return jax.jit(lambda *args: {n: derivative(jax, n, function)(*args) for n in names})
 
     assert_same(derivatives(ops.quadratic)(X, WEIGHT), derivatives(quadratic)(X, WEIGHT))

@@ -90,6 +90,7 @@ def test_a_split_call_makes_no_collective(shards, jax, put, x_spec, gain_spec, p
     assert part_shape(gradients(*args)[0]) == part
 
 
+@pytest.mark.parametrize("put", ["Auto", "Explicit"], indirect=True)
 @pytest.mark.parametrize(
     "specs",
     [
@@ -108,6 +109,7 @@ def test_every_placement_gives_the_unsharded_derivatives(shards, jax, put, specs
     assert_same(jax, jax.jit(derivatives(jax, shards.heads))(*args), want)
 
 
+@pytest.mark.parametrize("put", ["Auto", "Explicit"], indirect=True)
 def test_eager_derivatives(shards, jax, put):
     got = derivatives(jax, shards.heads)(put(X, "devices"), put(GAIN), BIAS)
     assert_same(jax, got, jax.jit(derivatives(jax, heads))(X, GAIN, BIAS))
@@ -149,6 +151,26 @@ def test_vmap_and_scan(shards, jax, put):
     x = put(X, "devices")
     assert_same(jax, model(shards.heads)(x, GAIN), model(heads)(X, GAIN))
     assert collectives(jax, jax.vmap(shards.heads, (0, None)), x, put(GAIN)) == set()
+
+
+def test_vmap_folds_its_batch_into_a_split_size(shards, jax, put):
+    def add(total, term):
+        return shards.add_to(total, [term], 6)
+
+    gradient = jax.grad(lambda x: shards.row_sums(x, 3).sum())
+    for function, want in [
+        (jax.vmap(shards.row_sums), X.sum(2)),
+        (jax.vmap(gradient), np.full(X.shape, 3)),
+        (jax.vmap(lambda term: add(X[0], term)), X[0] + X),
+    ]:
+        x = put(X, "devices")
+        assert_same(jax, jax.jit(function)(x), want)
+        assert "while" not in jax.jit(function).lower(x).as_text()
+    assert_same(jax, jax.vmap(shards.row_sums)(put(X, None, "devices")), X.sum(2))
+
+
+def test_vmap_does_not_mix_the_cases_of_a_means_gradient(shards, jax):
+    assert_same(jax, jax.vmap(jax.grad(shards.mean))(X), np.full(X.shape, 1 / X[0].size))
 
 
 def test_an_exported_function(shards, jax, put):
@@ -194,7 +216,7 @@ def test_meshes_of_two_axes(shards_site, jax):
             mesh = jax.make_mesh((3, 2), ("a", "b"), kind, devices=jax.devices("cpu"))
             specs = spec, P(spec[1]), P()
             args = jax.device_put((x, gain, bias), tuple(NamedSharding(mesh, s) for s in specs))
-            with getattr(jax, "set_mesh", None)(mesh):
+            with (jax.set_mesh if hasattr(jax, "set_mesh") else jax.sharding.use_mesh)(mesh):
                 np.testing.assert_allclose(shards.heads(*args), out)
                 for got, own in zip(gradients(*args), want):
                     np.testing.assert_allclose(got, own)

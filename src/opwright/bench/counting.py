@@ -21,6 +21,7 @@ from opwright.frameworks.numpy import device_array
 from opwright.testing import arrays, cuda
 from opwright.testing.cases import Cases
 from opwright.testing.checks import lacks_kernel, operators_of
+from opwright.testing.compare import changed_params
 from opwright.testing.gpus import device_for
 from opwright.testing.outcome import Untested
 from opwright.testing.reference import Reference
@@ -147,11 +148,14 @@ class Counter:
         return listed(operator.op, operator.function(*placed, **keywords))
 
     def _results(self, operator: Operator, args: Sequence[Any]) -> list[Any]:
-        """Those of a forward op, for its gradient op's sake."""
+        """The `mut` arguments and the results of a forward op, for its gradient op's sake."""
+        op = operator.op
+        placed = self._placed(operator, args)
         with cuda.emulators_findings():
-            results = self._call(operator, self._placed(operator, args))
+            results = self._call(operator, placed)
+        written = [value for arg, value in zip(op.args, placed, strict=True) if arg.mut]
         return map_tensors(
-            lambda _, array: opwright.to_device(array, "cpu"), operator.op.results, results
+            lambda _, array: opwright.to_device(array, "cpu"), changed_params(op), written + results
         )
 
     def _ask_ptxas(self, counts: dict[str, Any]) -> tuple[int, int, int]:

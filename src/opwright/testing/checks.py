@@ -31,13 +31,15 @@ from opwright.schema.dtypes import NARROW
 from opwright.schema.model import Op, Param
 from opwright.schema.solver import find_combination
 from opwright.schema.split import BATCH
+from opwright.schema.wiring import Mode
 from opwright.testing import arrays, cuda, sealed
 from opwright.testing.budget import Deadline
 from opwright.testing.cases import Cases, call_reference
 from opwright.testing.compare import changed_params, first_difference
 from opwright.testing.gpus import device_for
-from opwright.testing.gradients import differences
+from opwright.testing.gradients import differences, tangents
 from opwright.testing.gradients.evidence import Measurements
+from opwright.testing.gradients.needed import check_needed
 from opwright.testing.gradients.weighted_sum import Oracle, WeightedSum
 from opwright.testing.guarded import Run, check_written
 from opwright.testing.outcome import Blocked, Case, Checked, Failed, ReferenceCall, Untested
@@ -90,7 +92,8 @@ class Checks:
     def show(self, case: Case) -> str:
         """The call. For a gradient op it is the forward call, which runs no kernel."""
         operator, args = self.cases.arguments(case._replace(gradients=0))
-        return "the gradient of " * case.gradients + arrays.show_call(operator.op, args)
+        steps = [f"the {mode.noun} of " for mode in reversed(case.modes[: case.gradients])]
+        return "".join(steps) + arrays.show_call(operator.op, args)
 
     def use(self, target: str, gpu: int | None = None) -> None:
         """A device, such as opencl:0, may stand in place of a target. `gpu` is an ordinal."""
@@ -123,8 +126,11 @@ class Checks:
         except Error as error:
             raise Failed("error", f"{type(error).__name__}: {error}") from None
 
+    def _values(self, operator: Operator, args: Sequence[Any]) -> list[Any]:
+        return self.run(operator, args).values
+
     def results(self, operator: Operator, args: Sequence[Any]) -> list[Any]:
-        """Those of a forward op, for its gradient op's sake."""
+        """The `mut` arguments and the results of a forward op, for its gradient op's sake."""
         try:
             return self.run(operator, args).values
         except Failed as failure:
@@ -148,6 +154,7 @@ class Checks:
         first = self.run(operator, args, attempt=0)
         second = self.run(operator, args, attempt=1)
         check_written(first, second)
+        check_needed(operator.op, args, first.values, functools.partial(self._values, operator))
         function = self.reference.function(operator.op.name)
         if function:
             compared = self._against_reference(operator.op, function, args, first, second)
@@ -240,7 +247,8 @@ class Checks:
         if self.reference.function(name) and self.reference.function(f"{name}_check"):
             return f"{name}_check accepts any values. It must assert, or return its verdict."
         for forward, operator in self.operators.items():
-            if operator.op.backward == name and not self.reference.function(forward):
+            is_forward = name in (operator.op.backward, operator.op.jvp)
+            if is_forward and not self.reference.function(forward):
                 return f"Write {forward} in reference.py."
         return f"Write {name} in reference.py."
 
@@ -278,15 +286,21 @@ class Checks:
         if function:
             oracle = functools.partial(self._call_reference, op, function)
 
+        @functools.cache
+        def weights() -> dict[int, Any]:
+            return self.cases.weights(forward, self.results(forward, args), case, case.mode)
+
         def weighted_sum() -> WeightedSum:
-            weights = self.cases.flowing(forward, self.results(forward, args), case)
-            return WeightedSum(op, oracle, wide, weights)
+            return WeightedSum(op, oracle, wide, weights())
 
         measured = self._measured.setdefault(repr(case), Measurements())
         try:
+            if case.mode is Mode.FORWARD:
+                call = tangents.JvpCall(forward.tangent, backward_args, self._values)
+                return tangents.check(call, args, results, weights(), weighted_sum, measured)
             return differences.check(forward, args, backward_args, results, weighted_sum, measured)
         except GradientError as error:
-            raise Failed("wrong gradient", str(error)) from None
+            raise Failed(f"wrong {case.mode.noun}", str(error)) from None
 
     def framework(self, case: Case, target: str, name: str, compiled: bool) -> Checked:
         from opwright.testing.drivers import check_framework

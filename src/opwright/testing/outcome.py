@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opwright.schema.samples import Sample
+from opwright.schema.wiring import Mode
 
 
 class Case(NamedTuple):
@@ -18,7 +19,13 @@ class Case(NamedTuple):
     number: int
     sample: Sample | None = None  # None: it is that number of `OP_cases`
     strided: bool = False
-    gradients: int = 0  # the call is that of this many gradients after `op`
+    gradients: int = 0  # the call is that of this many gradient ops or jvp ops after `op`
+    modes: tuple[Mode, ...] = ()  # which of the two each is. Any further ones are ignored
+
+    @property
+    def mode(self) -> Mode:
+        """That of the last step from `op`."""
+        return self.modes[self.gradients - 1]
 
 
 class Elements(NamedTuple):

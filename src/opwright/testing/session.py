@@ -71,9 +71,9 @@ def _read_testable(folder: Path, ops: Sequence[str]) -> Project:
 def _with_gradient_ops(names: Sequence[str], project: Project, manifest: Manifest) -> list[str]:
     ops = list(names)
     for name in ops:  # it grows as it is walked
-        backward = project.ops[name].backward
-        if backward and backward in manifest.ops and backward not in ops:
-            ops.append(backward)
+        for derived in (project.ops[name].backward, project.ops[name].jvp):
+            if derived and derived in manifest.ops and derived not in ops:
+                ops.append(derived)
     return ops
 
 

@@ -59,7 +59,9 @@ def split_call(call: Call, *inputs: Any) -> list[Any]:
     if mesh is None:
         return custom_call(call, *inputs)
     layout = _layout(call, inputs, mesh)
-    placed = compat.reshard(list(inputs), [NamedSharding(mesh, spec) for spec in layout.input_specs])
+    placed = compat.reshard(
+        list(inputs), [NamedSharding(mesh, spec) for spec in layout.input_specs]
+    )
     outputs = jax.shard_map(
         layout.run_part,
         mesh=mesh,

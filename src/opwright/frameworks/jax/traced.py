@@ -16,7 +16,7 @@ from opwright.frameworks.common.lookup import describe
 from opwright.frameworks.common.operator import Operator, returned
 from opwright.frameworks.common.sites import numbered
 from opwright.frameworks.common.tracing import checked_arguments
-from opwright.frameworks.jax import compat, derivatives, primitive
+from opwright.frameworks.jax import compat, derivatives, primitive, vmap
 from opwright.frameworks.jax.ffi import checked_call
 from opwright.schema.model import Op
 
@@ -129,3 +129,4 @@ def _compiled(operator: Operator, skeleton: _Skeleton) -> Callable[..., Any]:
 
 
 derivatives.define_rules(call)
+compat.vmap_rules[primitive.CALL] = vmap.rule

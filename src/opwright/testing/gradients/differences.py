@@ -9,13 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from opwright.frameworks.common.operator import Operator, tensors_in, tensors_of
+from opwright.frameworks.common.operator import Operator, tensors_in
 from opwright.schema.model import Kind, Param
-from opwright.schema.wiring import Source
-from opwright.testing.arrays import entries, epsilon, is_inexact, is_sparse, widened
+from opwright.testing.arrays import entries, is_inexact
 from opwright.testing.compare import position, tolerance
-from opwright.testing.gradients.evidence import LEAST_SIZE, Claim, Evidence, Measurements
-from opwright.testing.gradients.sampling import allowance, dense_places, resolution, sampled_elements
+from opwright.testing.gradients.evidence import Claim, Evidence, Measurements
+from opwright.testing.gradients.sampling import (
+    allowance,
+    dense_places,
+    resolution,
+    sampled_elements,
+)
 from opwright.testing.gradients.weighted_sum import Direction, Group, WeightedSum, dense
 from opwright.testing.outcome import Checked, Elements, Failed
 

@@ -64,5 +64,3 @@ def dense_places(tensor: Any) -> Any:
         return np.arange(tensor.size)
     rows = np.repeat(np.arange(tensor.shape[0]), np.diff(tensor.indptr))
     return rows * tensor.shape[1] + tensor.indices
-
-
