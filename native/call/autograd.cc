@@ -40,15 +40,19 @@ void EagerCall::RecordInPaddle(const Op::Recorder& recorder, PyObject* result) {
 
   const Ref all = Collect(input_count, [&](int64_t i) { return Ref::Borrow(inputs[i]); });
   const Ref outputs = Ref::Own(PyTuple_Pack(1, result));
-  const Handover call{tape, saved, outputs, true};
-  if (input_count == 1) return ApplyPyLayer(recorder.paddle_apply, all, call);
-  const Ref token = Ref::Own(PyObject_CallNoArgs(recorder.paddle_token));
-  const Ref count = Ref::Own(PyLong_FromLongLong(input_count));
-  const Ref tokens = Ref::Own(PyTuple_Pack(1, token.get()));
-  ApplyPyLayer(recorder.paddle_join, all, {count, nullptr, tokens, false});
-  const Ref list = Ref::Own(PySequence_List(all));
-  Check(PyList_Insert(list, 0, token) == 0);
-  ApplyPyLayer(recorder.paddle_apply, Ref::Own(PyTuple_Pack(1, list.get())), call);
+  ApplyPyLayer(recorder.paddle_apply, all, {tape, saved, outputs, true});
+}
+
+// It comes before the kernel, so that a refusal leaves the tensors as they were.
+void EagerCall::CheckRecordedWrites() {
+  PyObject* const out = given_[out_place()];
+  const bool has_backward = Attribute(Attribute(op_.bound, "op"), "backward").get() != Py_None;
+  if (!has_backward || (out && out != Py_None)) RefuseToRecord();
+  ForEachTensor([&](Place place, const Tensor& tensor) {
+    if (!IsWritten(place.slot)) return;
+    CallMethod(framework_->adapter(), "check_recorded_write", "OO", tensor.given,
+               Subject(place).get());
+  });
 }
 
 void EagerCall::RefuseToRecord() {
@@ -74,7 +78,7 @@ Ref EagerCall::ValueForAutograd(int slot, const OwValue* packed) const {
   return ToPython(plan_.args[slot].kind, value);
 }
 
-// opwright.frameworks.gradient.Recorder describes the arguments.
+// opwright.frameworks.common.adapter.Recorder describes the arguments.
 Ref EagerCall::Record(Ref results, const OwValue* packed) {
   const Op::Recorder& recorder = op_.RecorderFor(framework_->adapter());
   if (recorder.paddle_apply && !PaddlePacksSavedTensors()) {
@@ -88,18 +92,18 @@ Ref EagerCall::Record(Ref results, const OwValue* packed) {
   const Ref inputs = Ref::Own(PyList_New(0));
   const Ref outputs = Ref::Own(PyList_New(0));
   const Ref places = Ref::Own(PyList_New(0));
-  ForEachTensor([&](Place place, const Tensor& tensor) {
-    if (IsResult(place.slot)) {
-      if (!IsInexact(tensor.dtype)) return;
-      Check(PyList_Append(outputs, tensor.object) == 0);
-    } else {
-      if (!tensor.recording) return;
-      Check(PyList_Append(inputs, tensor.given) == 0);
-    }
+  const auto add = [&](PyObject* list, Place place, const Tensor& tensor) {
+    Check(PyList_Append(list, IsResult(place.slot) ? tensor.object : tensor.given) == 0);
     const int64_t numbers[] = {place.slot, place.index};
     const Ref at = IntTuple(numbers, 2);
     const Ref shape = IntTuple(tensor.shape, tensor.view.ndim);
     Check(PyList_Append(places, Ref::Own(PyTuple_Pack(2, at.get(), shape.get()))) == 0);
+  };
+  ForEachTensor([&](Place place, const Tensor& tensor) {
+    if (!IsResult(place.slot) && tensor.recording) add(inputs, place, tensor);
+  });
+  ForEachTensor([&](Place place, const Tensor& tensor) {
+    if (IsWritten(place.slot) && IsInexact(tensor.dtype)) add(outputs, place, tensor);
   });
   if (PyList_Size(outputs) == 0) return results;
   Ref replaced = Ref::Own(PyObject_CallFunctionObjArgs(

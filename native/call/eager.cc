@@ -76,7 +76,7 @@ Ref EagerCall::Run() {
   if (staging_) staging_->Return();
   WrapCsrResults();
   Ref results = Results(packed);
-  if (needs_gradient_ && result_count_ > 0) return Record(std::move(results), packed);
+  if (needs_gradient_) return Record(std::move(results), packed);
   return results;
 }
 
@@ -115,7 +115,7 @@ bool EagerCall::Copy(Place place, Tensor& tensor) {
 }
 
 void EagerCall::AnnounceWrites() {
-  if (needs_gradient_) RefuseToRecord();
+  if (needs_gradient_) CheckRecordedWrites();
   ForEachTensor([&](Place place, const Tensor& tensor) {
     if (IsWritten(place.slot)) framework_->WillWrite(tensor);
   });

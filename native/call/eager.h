@@ -51,6 +51,7 @@ class EagerCall final : public Call {
 
   // autograd.cc
   [[noreturn]] void RefuseToRecord();
+  void CheckRecordedWrites();
   void RecordInPaddle(const Op::Recorder& recorder, PyObject* result);
   Ref ValueForAutograd(int slot, const OwValue* packed) const;
   Ref Record(Ref results, const OwValue* packed);

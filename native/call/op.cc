@@ -58,8 +58,6 @@ const Op::Recorder& Op::RecorderFor(PyObject* adapter) {
   if (PyObject_HasAttrString(made.function, "quick")) {
     const Ref quick = Attribute(made.function, "quick");
     made.paddle_apply = Attribute(quick, "apply");
-    made.paddle_join = Attribute(quick, "join");
-    made.paddle_token = Attribute(quick, "token");
     ForEachItem(Attribute(quick, "saved"),
                 [&](PyObject* slot) { made.saved.push_back(int(AsInt(slot))); });
   }

@@ -43,10 +43,8 @@ struct Op {
   struct Recorder {
     PyObject* adapter;
     Ref function;
-    // If these are set, the call module applies the PyLayers itself, and saves these arguments.
+    // If this is set, the call module applies the PyLayer itself, and saves these arguments.
     Ref paddle_apply;
-    Ref paddle_join;
-    Ref paddle_token;
     std::vector<int> saved;
   };
   const Recorder& RecorderFor(PyObject* adapter);

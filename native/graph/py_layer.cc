@@ -57,6 +57,17 @@ PyObject* Packs(PyObject*, PyObject*) {
   return Guarded([] { return Ref::Borrow(PaddlePacksSavedTensors() ? Py_True : Py_False); });
 }
 
+PyObject* Needed(PyObject*, PyObject* input_count) {
+  return Guarded([&] {
+    Ref needed = Ref::Own(PyList_New(0));
+    for (int64_t input = 0; input < AsInt(input_count); ++input) {
+      if (IsInputNeeded(input))
+        Check(PyList_Append(needed, Ref::Own(PyLong_FromLongLong(input))) == 0);
+    }
+    return needed;
+  });
+}
+
 PyObject* Connect(PyObject*, PyObject* args) {
   return Guarded([&] {
     PyObject* context;
@@ -76,6 +87,7 @@ PyMethodDef functions[] = {
     {"py_layer_apply", AsMethod(&Apply), METH_FASTCALL, nullptr},
     {"py_layer_forward", AsMethod(&Forward), METH_FASTCALL, nullptr},
     {"py_layer_packs", &Packs, METH_NOARGS, nullptr},
+    {"py_layer_needed", &Needed, METH_O, nullptr},
     {},
 };
 

@@ -1,8 +1,9 @@
-// Paddle's node for a PyLayer differs from its other nodes in three ways:
+// Paddle's node for a PyLayer differs from its other nodes in four ways:
 //
 // - It drops its context once it has run, even under retain_graph.
 // - It is never marked as spent, so a second backward pass reads that null pointer.
 // - It calls the hooks of its results, but ignores the gradients that they return.
+// - It fails if it is given a gradient that `paddle.grad` does not need, and does not say which.
 //
 // So each of our nodes gets a copy of its class's virtual table, with three methods replaced.
 #include "graph/py_layer_node.h"
@@ -35,6 +36,18 @@ struct SharedNode {
   void* control_block;
 };
 
+// A vector of GradSlotMeta, each of which starts with its flag `stop_gradient`.
+struct InputEdges {
+  const bool* first;
+  const void* end;
+  const void* capacity;
+};
+
+// The start of a small_vector of those, with one for each input.
+struct Edges {
+  const InputEdges* inputs;
+};
+
 // Nodes may outlive this module, so nothing here is freed.
 struct {
   void* const* paddle_methods;
@@ -43,6 +56,7 @@ struct {
   SharedNode (*copy)(void* node);
   Gradients (*apply_hooks)(void* node, void* gradients);
   void (*destroy_gradients)(Gradients*);
+  const Edges& (*edges)(void* node);
   int64_t node_offset;
   int64_t context_offset;
   int64_t spent_offset;
@@ -50,6 +64,8 @@ struct {
   int64_t no_hook_offset;
   PyObject* spare_context;
 } layout;
+
+thread_local void* running_node;
 
 Gradients::~Gradients() { layout.destroy_gradients(this); }
 
@@ -105,11 +121,14 @@ class HookHider {
 // In place of operator().
 ReturnedGradients Run(void* node, void* gradients, bool create_graph, bool is_new_grad) {
   const ContextKeeper keeper(node);
-  if (FirstHook(node) == NoHook(node))
-    return layout.run(node, gradients, create_graph, is_new_grad);
+  const auto run = [&](void* given) {
+    running_node = node;
+    return layout.run(node, given, create_graph, is_new_grad);
+  };
+  if (FirstHook(node) == NoHook(node)) return run(gradients);
   Gradients hooked = layout.apply_hooks(node, gradients);
   const HookHider hider(node);  // or each would be called twice
-  return layout.run(node, &hooked, create_graph, is_new_grad);
+  return run(&hooked);
 }
 
 // In place of ClearTensorWrappers, which Paddle calls after a node has run, unless the graph is
@@ -153,6 +172,7 @@ void SetNodeLayout(PyObject* found, PyObject* spare_context) {
   layout.no_hook_offset = number("no_hook_offset");
   SetFunction(layout.apply_hooks, address("apply_hooks"));
   SetFunction(layout.destroy_gradients, address("destroy_gradients"));
+  SetFunction(layout.edges, address("edges"));
 
   constexpr int kHeaderWords = 2;  // before the methods, for dynamic_cast
   void* const* const theirs = static_cast<void* const*>(address("methods"));
@@ -173,6 +193,10 @@ void OverrideNodeMethods(PyObject* context) {
   if (!layout.our_methods) return;
   // There is no node if no input needed a gradient.
   if (void* const node = MemberAt<void*>(context, layout.node_offset)) Override(node);
+}
+
+bool IsInputNeeded(int64_t input) {
+  return !running_node || !*layout.edges(running_node).inputs[input].first;
 }
 
 }  // namespace opwright

@@ -12,4 +12,8 @@ void SetNodeLayout(PyObject* found, PyObject* spare_context);
 // For the node of a context that has just been applied. It does nothing without a layout.
 void OverrideNodeMethods(PyObject* context);
 
+// Whether the pass asks for this input's gradient, of the node that this thread last began to run.
+// It is true without a layout.
+bool IsInputNeeded(int64_t input);
+
 }  // namespace opwright

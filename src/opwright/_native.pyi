@@ -21,7 +21,7 @@ def plain_attribute(function: object, slot: int, given: object, /) -> Any:
     """An attribute as a number, a string, a tuple or None. Raises as a call would."""
 
 def py_layer_connect(spare_context: object, layout: object, /) -> None:
-    """It comes before the three below. `layout` is a `NodeLayout`, or None if that is unknown."""
+    """It comes before the four below. `layout` is a `NodeLayout`, or None if that is unknown."""
 
 def py_layer_apply(
     apply: object,
@@ -39,6 +39,9 @@ def py_layer_forward(ctx: Any, /, *inputs: Any) -> Any:
 
 def py_layer_packs() -> bool:
     """Whether a `saved_tensors_hooks` is active."""
+
+def py_layer_needed(input_count: int, /) -> list[int]:
+    """The inputs whose gradients are asked of the node that has just called its `backward`."""
 
 def graph_api(gpu_type: int, /) -> int:
     """The address of the OwGraphApi, for a caller whose "CUDA" devices are of this DLPack type."""

@@ -13,9 +13,12 @@ from opwright.imported import framework_named
 
 FRAMEWORKS = ("torch", "paddle", "jax")
 SUITE = [
+    "test_forward_mode.py",
     "test_framework_releases.py",
     "test_gradients.py",
+    "test_in_place_gradients.py",
     "test_jax.py",
+    "test_needed_gradients.py",
     "test_paddle.py",
     "test_paddle_autograd.py",
     "test_paddle_graphs.py",

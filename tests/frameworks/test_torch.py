@@ -95,7 +95,8 @@ def test_a_tangent_is_never_dropped(zoo, torch):
 
     x = torch.ones(2)
     with forward_ad.dual_level():
-        refused(lambda: zoo.twice(forward_ad.make_dual(x, x)), "forward-mode dual")
+        with pytest.raises(GradientError, match="twice declares no 'jvp'"):
+            zoo.twice(forward_ad.make_dual(x, x))
         assert zoo.twice(x).tolist() == [2, 2]
 
 

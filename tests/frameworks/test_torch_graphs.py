@@ -239,7 +239,8 @@ def test_func_transforms(slopes, zoo, torch, compiled):
     assert torch.equal(func.functionalize(zoo.twice)(x), 2 * x)
     jacobian = torch.autograd.functional.jacobian(slopes.cube, x[0], vectorize=True)
     assert torch.equal(jacobian, torch.diag(3 * x[0] ** 2))
-    refused(lambda: func.jvp(slopes.cube, (x,), (x,)), "forward-mode dual")
+    with pytest.raises(opwright.GradientError, match="cube declares no 'jvp'"):
+        func.jvp(slopes.cube, (x,), (x,))
     with pytest.raises(opwright.GradientError, match="twice declares no 'backward'"):
         func.grad(lambda t: zoo.twice(t).sum())(x)
 

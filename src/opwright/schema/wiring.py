@@ -79,6 +79,12 @@ def _offered(forward: Op, mode: Mode) -> dict[str, list[Wire]]:
             offered[param.name].append(Wire(Source.VALUE, slot))
         if slot in incoming:
             offered[param.name + mode.suffix].append(Wire(Source.GRADIENT, slot))
+    if mode is Mode.FORWARD:
+        # A jvp op that takes `out` returns `out_tangent`, which cannot be renamed. In its own jvp
+        # op, that name is the tangent of `out`.
+        for result in forward.results:
+            tangents = [wire for wire in offered[result.name] if wire.source is Source.GRADIENT]
+            offered[result.name] = tangents or offered[result.name]
     for slot, arg in enumerate(forward.args):
         if arg.kind is Kind.TENSOR:
             offered.setdefault(f"{arg.name}_shape", [Wire(Source.SHAPE, slot)])

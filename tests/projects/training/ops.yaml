@@ -183,6 +183,54 @@ grow_jvp:
     x_tangent: T[..., d]
     total_tangent: T[...]
 
+# x = exp(x), at any rank, and `other` is doubled. Its tangent has derivatives of its own.
+exp_in_place:
+  types: *reals
+  args:
+    x: mut T[...]
+    other: mut T[...] = None
+  backward: exp_in_place_grad
+  jvp: exp_in_place_jvp
+exp_in_place_grad:
+  types: *reals
+  args:
+    x: T[...]
+    x_grad: T[...]
+    other_grad: T[...] | None
+  returns:
+    x_grad: T[...]
+    other_grad: T[...] if other_grad_in is not None
+exp_in_place_jvp:
+  types: *reals
+  args:
+    x: T[...]
+    x_tangent: T[...]
+    other_tangent: T[...] | None
+    other_shape: list[int] | None
+  returns:
+    x_tangent: T[...]
+    other_tangent: T[...] if other_shape is not None
+  backward: exp_in_place_jvp_grad
+  jvp: exp_in_place_jvp_jvp
+exp_in_place_jvp_grad:
+  types: *reals
+  args:
+    x: T[...]
+    x_tangent_in: T[...]
+    x_tangent_grad: T[...]
+  returns:
+    x_grad: T[...]
+    x_tangent_in_grad: T[...]
+exp_in_place_jvp_jvp:
+  types: *reals
+  args:
+    x: T[...]
+    x_tangent_in: T[...]
+    x_tangent: T[...]
+    x_tangent_in_tangent: T[...]
+  returns:
+    x_tangent_tangent: T[...]
+
 # Doubles each tensor of a list.
 double_each:
   args:

@@ -25,6 +25,12 @@ def grow_cases(rng, T):
         yield {"x": x, "shift": rng.normal(size=shape[-1]).astype(T)}
 
 
+def exp_in_place(x, other=None):
+    x[...] = np.exp(x)
+    if other is not None:
+        other *= 2
+
+
 def double_each(xs):
     for x in xs:
         x *= 2

@@ -24,8 +24,8 @@ Place = tuple[tuple[int, int], tuple[int, ...]]
 
 # Called as record(values, inputs, outputs, places) once a call has run. `values` has one item for
 # each slot, `inputs` are the argument tensors that record gradients, `outputs` are the floating
-# results, and `places` are those of the inputs and then the outputs. It may return what the call
-# should return.
+# `mut` arguments and results, and `places` are those of the inputs and then the outputs. It may
+# return what the call should return.
 Recorder = Callable[[Sequence[Any], list[Any], list[Any], list[Place]], Any]
 
 
@@ -151,6 +151,12 @@ class Adapter(ABC):
         raise GradientError(
             f"{operator.qualified}: {self.name} cannot compute its gradient. Detach it."
         )
+
+    def check_recorded_write(self, tensor: Any, subject: str) -> None:  # noqa: B027
+        """Raise unless a `mut` argument can become the output of a call that is recorded.
+
+        It is asked before the kernel runs. A refusal starts with `subject`.
+        """
 
 
 def not_csr(subject: str, what: str, advice: str) -> ArgumentError:

@@ -49,6 +49,7 @@ class Gradient:
         self.attribute_slots = [slot for slot in value_slots if not self.params[slot].tensor]
         self.shape_slots = self._slots(Source.SHAPE)
         self.grad_output_slots = self._slots(Source.GRADIENT)
+        self.takes_mask = bool(self._slots(Source.NEEDED))
         # With one dense result and no lists, nothing needs flattening or filling with zeros.
         self.is_simple = len(op.results) == 1 and not any(
             param.csr or param.mut or param.kind is Kind.TENSORS for param in self.params
@@ -94,6 +95,14 @@ class Gradient:
             f"{list(shape)}, and gave {got}. Correct its declaration."
         )
 
+    def input_refusal(self, slot: int) -> str:
+        """Why this argument's old value has no gradient, or its tangent has nowhere to go."""
+        return self.refusal(slot, is_incoming=self.mode is Mode.FORWARD)
+
+    def output_refusal(self, slot: int) -> str:
+        """The same for a result, or for the new value of a `mut` argument."""
+        return self.refusal(slot, is_incoming=self.mode is Mode.REVERSE)
+
     def refusal(self, slot: int, is_incoming: bool | None = None) -> str:
         """Why no gradient reaches this argument, or leaves this result.
 
@@ -111,9 +120,10 @@ class Gradient:
         if is_incoming is None:
             is_incoming = slot not in self.mode.outgoing(self.op)
         if not is_incoming:
+            source = f"'{name}'" if self.mode is Mode.REVERSE else "the op's arguments"
             return (
                 f"{self.qualified}: '{name}' needs a {noun}, and {backward} returns no "
-                f"'{wired}'. Add that result, or detach '{name}'."
+                f"'{wired}'. Add that result, or detach {source}."
             )
         role = "argument" if slot < len(self.op.args) else "result"
         return (
@@ -123,8 +133,18 @@ class Gradient:
 
 
 def in_place_refusal(op: Op, name: str, framework: str) -> ArgumentError:
-    writes = "the op writes in place" if op.writes else f"{op.out_keyword}= is given"
+    writes = f"{op.out_keyword}= is given"
+    if op.writes and not op.backward:
+        writes = "the op writes in place and declares no 'backward'"
     return ArgumentError(
         f"{op.name}: '{name}' records a gradient, which cannot be kept when {writes}. "
         f"Detach it, or call the op under {framework}.no_grad()."
+    )
+
+
+def leaf_refusal(subject: str, what: str, framework: str) -> ArgumentError:
+    """For a `mut` argument whose place in the graph autograd cannot change."""
+    return ArgumentError(
+        f"{subject} is written in place while a gradient is recorded, so it cannot be {what}. "
+        f"Pass x.clone(), or call the op under {framework}.no_grad()."
     )

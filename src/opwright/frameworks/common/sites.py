@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ from opwright.frameworks.common.operator import (
 )
 from opwright.imported import find_module
 from opwright.schema.dtypes import INDEX, INEXACT
-from opwright.schema.model import Kind, Param
+from opwright.schema.model import Kind, Op, Param
 
 FORMAT = 1
 
@@ -59,6 +59,13 @@ class Node:
         written = written_tensors(self.operator.op, self.args) if self.operator else []
         first_output = len(self.outputs) - len(written)
         return dict(enumerate(written, first_output))
+
+    @property
+    def has_gradient(self) -> bool:
+        """A node that writes has one only if it was traced for that, and so writes copies."""
+        if self.aliases:
+            return any(port.recording for port in self.inputs)
+        return bool(self.outputs)
 
     @property
     def key(self) -> str:
@@ -93,12 +100,15 @@ class Node:
             name += "@NEW"
         return port._replace(name=name, recording=True)
 
-    def gradient(self) -> Node:
-        """The node that computes this one's gradient, or that refuses to."""
+    def gradient(self, needed: Collection[Port] | None = None) -> Node:
+        """The node that computes this one's gradient, or that refuses to.
+
+        `needed` has the inputs whose gradients are asked for. None stands for all.
+        """
         if refusal := self._gradient_refusal():
             return self._refusing_node(refusal)
         assert self.operator
-        return self._backward_node(self.operator.gradient)
+        return self._backward_node(self.operator.gradient, needed)
 
     def _refusing_node(self, refusal: str) -> Node:
         inputs = [port for port in self.inputs if port.dtype in INEXACT]
@@ -106,19 +116,25 @@ class Node:
         grad_outputs = [self.gradient_port(port) for port in self.outputs if port.dtype in INEXACT]
         return Node(None, (), (), inputs + grad_outputs, grad_inputs, refusal, derived=True)
 
-    def _backward_node(self, gradient: Gradient) -> Node:
+    def _backward_node(self, gradient: Gradient, needed: Collection[Port] | None) -> Node:
         assert gradient.backward
         op = gradient.op
         backward = gradient.backward.op
         arg_ports = map_tensors(lambda _, number: self.inputs[number], op.args, self.args)
-        result_ports = map_tensors(
-            lambda _, number: self.outputs[number]._replace(recording=True),
-            op.results,
-            self.results,
+        after = self._ports_after_the_call(op)
+        grad_ports = map_tensors(lambda _, port: self.gradient_port(port), gradient.params, after)
+        needed_slots = [
+            slot
+            for slot in gradient.wiring.gradients
+            if needed is None
+            or any(port in needed for port in tensors_in(op.args[slot], arg_ports[slot]))
+        ]
+        values = gradient.arguments(
+            dict(enumerate(after)),
+            dict(enumerate(arg_ports)),
+            dict(enumerate(grad_ports)),
+            needed_slots,
         )
-        grad_ports = map_tensors(lambda _, port: self.gradient_port(port), op.results, result_ports)
-        ports = dict(enumerate(arg_ports + result_ports))
-        values = gradient.arguments(ports, ports, dict(enumerate(grad_ports, len(op.args))))
 
         inputs: list[Port] = []
         args = map_tensors(lambda _, port: _number(port, inputs), backward.args, values)
@@ -130,10 +146,25 @@ class Node:
         def output_number(_: Param, port: Port) -> int:
             return _number(self.gradient_port(port), outputs) if port.dtype in INEXACT else -1
 
-        slot_of_result = {index: slot for slot, index in gradient.wiring.gradients.items()}
-        differentiated = [ports[slot_of_result[index]] for index in range(len(backward.results))]
+        differentiated: list[Any] = [None] * len(backward.results)
+        for slot, index in gradient.wiring.gradients.items():
+            if slot in needed_slots or not backward.results[index].may_be_absent:
+                differentiated[index] = arg_ports[slot]
         results = map_tensors(output_number, backward.results, differentiated)
         return Node(gradient.backward, args, results, inputs, outputs, derived=True)
+
+    def _ports_after_the_call(self, op: Op) -> list[Any]:
+        """A value for each slot, with ports for tensors. Those of `mut` arguments are outputs."""
+        output_of = {source: output for output, source in self.aliases.items()}
+
+        def output(_: Param, number: int) -> Port:
+            return self.outputs[number]._replace(recording=True)
+
+        def argument(arg: Param, number: int) -> Port:
+            return output(arg, output_of[number]) if arg.mut else self.inputs[number]
+
+        args = map_tensors(argument, op.args, self.args)
+        return args + map_tensors(output, op.results, self.results)
 
     def _gradient_refusal(self) -> str | None:
         if self.operator is None:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from opwright.frameworks.common.adapter import Place
 from opwright.frameworks.common.csr import Parts
 from opwright.frameworks.common.gradient import Gradient
-from opwright.frameworks.common.operator import Operator, listed, map_tensors
+from opwright.frameworks.common.operator import Operator, listed, map_tensors, tensors_in
 from opwright.frameworks.common.values import as_items
+from opwright.schema.model import Op, Param
 
 
 class TensorMeta(NamedTuple):
@@ -25,9 +26,9 @@ class TensorMeta(NamedTuple):
 class Tape:
     """One recorded call.
 
-    Its inputs are the argument tensors that need gradients, and its outputs are the floating
-    results. The framework's autograd node takes over `saved_tensors` and `outputs`, and deletes
-    them here, so that it alone decides how long they live.
+    Its inputs are the argument tensors that need gradients, and its outputs are the floating `mut`
+    arguments and results. The framework's autograd node takes over `saved_tensors` and `outputs`,
+    and deletes them here, so that it alone decides how long they live.
     """
 
     __slots__ = (
@@ -109,17 +110,23 @@ class Tape:
 
     def input_refusal(self, number: int) -> str:
         (slot, _), _ = self.places[number]
-        return self.gradient.refusal(slot)
+        return self.gradient.input_refusal(slot)
 
     def output_refusal(self, number: int) -> str:
         (slot, _), _ = self.places[self.input_count + number]
-        return self.gradient.refusal(slot)
+        return self.gradient.output_refusal(slot)
 
-    def backward(self, saved_tensors: Sequence[Any], grad_outputs: Sequence[Any]) -> list[Any]:
-        """The gradient of each input, or None where the gradient op returns none."""
+    def backward(
+        self, saved_tensors: Sequence[Any], grad_outputs: Sequence[Any], needed: Sequence[int]
+    ) -> list[Any]:
+        """The gradient of each input whose number is in `needed`, and None for the others.
+
+        It is None too where the gradient op returns none.
+        """
         gradient = self.gradient
+        grad_inputs: list[Any] = [None] * self.input_count
         if gradient.backward is None:
-            return [None] * self.input_count
+            return grad_inputs
         if gradient.is_simple:
             grads = {gradient.grad_output_slots[0]: self.materialize_grad(grad_outputs[0], None)}
         else:
@@ -127,13 +134,17 @@ class Tape:
             saved_tensors = [unflatten(leaves) for unflatten in self._unflatteners]
             grads = self._grads_by_slot(grad_outputs)
         values = self._attributes | dict(zip(gradient.tensor_slots, saved_tensors, strict=True))
-        results = self.call(gradient.backward, gradient.arguments(values, self._shapes, grads))
-        return [
-            gradient.of_argument(slot, index, results, shape)
-            if slot in gradient.wiring.gradients
-            else None
-            for (slot, index), shape in self.places[: self.input_count]
-        ]
+        slots = self._slots_of(needed) if gradient.takes_mask else None
+        args = gradient.arguments(values, self._shapes, grads, slots)
+        results = self.call(gradient.backward, args)
+        for number in needed:
+            (slot, index), shape = self.places[number]
+            if slot in gradient.wiring.gradients:
+                grad_inputs[number] = gradient.of_argument(slot, index, results, shape)
+        return grad_inputs
+
+    def _slots_of(self, numbers: Sequence[int]) -> list[int]:
+        return [slot for (slot, _), _ in map(self.places.__getitem__, numbers)]
 
     def _grads_by_slot(self, grad_outputs: Sequence[Any]) -> dict[int, Any]:
         positions = [position for position, _ in self.places[self.input_count :]]
@@ -148,6 +159,23 @@ class Tape:
             elif meta is not None:
                 grads[slot] = self.materialize_grad(given.get((slot, 0)), meta)
         return grads
+
+
+def tensors_at(
+    params: Sequence[Param], values: Sequence[Any], places: Sequence[Place]
+) -> list[Any]:
+    return [tensors_in(params[slot], values[slot])[index] for (slot, index), _ in places]
+
+
+def replace_written(
+    op: Op, values: Sequence[Any], slots: Collection[int], replace: Callable[[Any], Any]
+) -> list[Any]:
+    """A call's values, with each tensor replaced in the `mut` arguments among `slots`."""
+    replaced = list(values)
+    for slot, arg in enumerate(op.args):
+        if arg.mut and slot in slots:
+            (replaced[slot],) = map_tensors(lambda _, old: replace(old), [arg], [values[slot]])
+    return replaced
 
 
 def _flatten(value: Any) -> Sequence[Any]:

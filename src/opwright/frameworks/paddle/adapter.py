@@ -154,7 +154,7 @@ class Paddle(Adapter):
     def traces_without_tensors(self, op: Op, device: object) -> bool:
         return op.effects and not paddle.in_dynamic_mode()
 
-    # These three import their modules when they are first needed, since plain calls need none.
+    # These import their modules when they are first needed, since plain calls need none.
 
     def trace(self, operator: Operator, args: Sequence[Any], out: Any, device: Any) -> Any:
         from opwright.frameworks.paddle.graphs.static import call
@@ -170,6 +170,11 @@ class Paddle(Adapter):
         from opwright.frameworks.paddle.autograd import recorder
 
         return recorder(operator)
+
+    def check_recorded_write(self, tensor: Any, subject: str) -> None:
+        from opwright.frameworks.paddle.autograd import check_writable
+
+        check_writable(tensor, subject)
 
 
 ADAPTER = Paddle()

@@ -13,12 +13,13 @@ from opwright import _native
 from opwright.errors import GradientError
 from opwright.frameworks.common.adapter import Place, Recorder
 from opwright.frameworks.common.csr import positions, values_at
-from opwright.frameworks.common.gradient import Gradient
-from opwright.frameworks.common.operator import Operator
-from opwright.frameworks.common.tape import Tape, TensorMeta
+from opwright.frameworks.common.gradient import Gradient, leaf_refusal
+from opwright.frameworks.common.operator import Operator, written_tensors
+from opwright.frameworks.common.tape import Tape, TensorMeta, replace_written, tensors_at
 from opwright.frameworks.paddle import compat, py_layer
 from opwright.frameworks.paddle.packing import Packing
 from opwright.frameworks.paddle.tensors import anchor, csr_matrix, records_gradient
+from opwright.schema.wiring import output_slots
 
 _MOST_NATIVE_ARGUMENTS = 63  # the call module marks those that record a gradient in an int64
 
@@ -27,7 +28,7 @@ class _PaddleTape(Tape):
     __slots__ = ("input_anchors", "packing", "saved_outputs", "versions")
     packing: Packing | None  # if a `saved_tensors_hooks` has the saved tensors
     versions: list[int]  # of the saved tensors otherwise. A PyLayer does not check them
-    # Only if the gradient op takes a result:
+    # Only if the gradient op takes an output:
     saved_outputs: dict[int, int]  # from a number among the saved tensors to one among the outputs
     input_anchors: list[Any]  # the inputs' places in the graph, without their data
 
@@ -68,10 +69,13 @@ class _PaddleTape(Tape):
             values = grad.flatten()[wanted]
         return csr_matrix(meta.crows, meta.cols, values, meta.shape)
 
-    def check(self, saved_tensors: Sequence[Any], grad_outputs: Sequence[Any]) -> None:
+    def check(
+        self, saved_tensors: Sequence[Any], grad_outputs: Sequence[Any], needed: Sequence[int]
+    ) -> None:
         """Raise if the backward pass would be wrong."""
-        if missing := self.inputs_without_gradient():
-            raise GradientError(self.input_refusal(missing[0]))
+        for number in self.inputs_without_gradient():
+            if number in needed:
+                raise GradientError(self.input_refusal(number))
         if lost := self.outputs_with_lost_gradient(grad_outputs):
             raise GradientError(self.output_refusal(lost[0]))
         if not self.packing and list(map(_version, saved_tensors)) != self.versions:
@@ -96,22 +100,13 @@ def _version(tensor: Any) -> int:
     return version
 
 
-def _join_backward(ctx: Any, _: Any) -> Any:
-    return (None,) * ctx.tape
-
-
-# A Join is a node that makes one token from many inputs. Its `tape` is their number.
-_join = py_layer.define("Join", _join_backward)
-_TOKEN = compat.full([1], 0, paddle.float32, paddle.CPUPlace())
+def check_writable(tensor: Any, subject: str) -> None:
+    if records_gradient(tensor) and tensor.is_leaf:
+        raise leaf_refusal(subject, "a leaf whose stop_gradient is false", "paddle")
 
 
 def _attach(apply: Any, tape: _PaddleTape, inputs: list[Any]) -> None:
-    """Make the tape's outputs functions of the inputs.
-
-    Under `paddle.grad`, a PyLayer fails if it returns a gradient that nobody needs, and it cannot
-    ask which those are. Of a list, only the first tensor is checked. So several inputs go in a
-    list, behind a token that is needed whenever any of them is.
-    """
+    """Make the tape's outputs functions of the inputs."""
     outputs = tuple(tape.outputs)
     saved = tuple(tape.saved_tensors)
     del tape.outputs, tape.saved_tensors
@@ -121,17 +116,13 @@ def _attach(apply: Any, tape: _PaddleTape, inputs: list[Any]) -> None:
     else:
         tape.packing = None
         tape.versions = list(map(_version, saved))
-    argument = inputs[0]
-    if tape.input_count > 1:
-        token = _TOKEN.detach()  # it never has a gradient
-        _native.py_layer_apply(_join, tuple(inputs), len(inputs), (), (token,), False)
-        argument = [token, *inputs]
-    _native.py_layer_apply(apply, (argument,), tape, saved, outputs, len(outputs) == 1)
+    _native.py_layer_apply(apply, tuple(inputs), tape, saved, outputs, len(outputs) == 1)
 
 
-def _detach_saved_outputs(tape: _PaddleTape, inputs: list[Any]) -> None:
-    """A node that held its own result would never be freed, so it holds a detached one."""
-    output_numbers = {id(output): number for number, output in enumerate(tape.outputs)}
+def _detach_saved_outputs(tape: _PaddleTape, inputs: list[Any], values: Sequence[Any]) -> None:
+    """A node that held its own output would never be freed, so it holds a detached one."""
+    outputs = tensors_at(tape.gradient.params, values, tape.places[tape.input_count :])
+    output_numbers = {id(output): number for number, output in enumerate(outputs)}
     tape.saved_outputs = {}
     for number, tensor in enumerate(tape.saved_tensors):
         if id(tensor) in output_numbers:
@@ -175,35 +166,44 @@ def _tape_from_native(gradient: Gradient, recorded: list[Any]) -> _PaddleTape:
 
 def recorder(operator: Operator) -> Recorder:
     gradient = operator.gradient
-    argument_count = len(operator.op.args)
-    name = operator.op.name.title().replace("_", "")
-    saves_outputs = any(slot >= argument_count for slot in gradient.tensor_slots)
+    op = operator.op
+    argument_count = len(op.args)
+    name = op.name.title().replace("_", "")
+    saves_outputs = any(slot in output_slots(op) for slot in gradient.tensor_slots)
 
     def backward(ctx: Any, *grad_outputs: Any) -> Any:
         tape = _tape_from_native(gradient, ctx.tape) if isinstance(ctx.tape, list) else ctx.tape
+        needed = _native.py_layer_needed(tape.input_count)
         saved = ctx.container or ()
         if tape.packing:
             saved = tape.packing.restored(saved)
-        tape.check(saved, grad_outputs)
+        tape.check(saved, grad_outputs, needed)
         if saves_outputs and tape.saved_outputs and paddle.is_grad_enabled():
             saved = _reattach_saved_outputs(apply, tape, saved)
-        grad_inputs = tape.backward(saved, grad_outputs)
-        if tape.input_count == 1:
-            return grad_inputs[0]
-        return ([None, *grad_inputs],)  # the token has none
+        return tuple(tape.backward(saved, grad_outputs, needed))
 
     apply = py_layer.define(name, backward)
 
     def record(values: Any, inputs: list[Any], outputs: list[Any], places: list[Place]) -> None:
         tape = _PaddleTape(gradient, values, outputs, places)
         if saves_outputs:
-            _detach_saved_outputs(tape, inputs)
+            _detach_saved_outputs(tape, inputs, values)
         _attach(apply, tape, inputs)
+
+    def record_write(
+        values: Any, inputs: list[Any], outputs: list[Any], places: list[Place]
+    ) -> None:
+        # What is saved is a copy, since a tensor that is written once is usually written again.
+        kept = replace_written(op, values, gradient.tensor_slots, lambda new: new.detach().clone())
+        record(kept, inputs, outputs, places)
+        # A saved argument that shares a written one's memory then shows as changed.
+        for tensor in written_tensors(op, values[:argument_count]):
+            compat.bump_version(tensor)
 
     if gradient.is_simple and not saves_outputs and argument_count <= _MOST_NATIVE_ARGUMENTS:
         # Unless hooks pack the saved tensors, the call module then does the same as `record`, in
         # half the time.
         record.quick = SimpleNamespace(  # type: ignore[attr-defined]
-            apply=apply, join=_join, token=_TOKEN.detach, saved=tuple(gradient.tensor_slots)
+            apply=apply, saved=tuple(gradient.tensor_slots)
         )
-    return record
+    return record_write if op.writes else record

@@ -62,6 +62,7 @@ NAMES = PrivateNames(
         },
         "insertion_point": {"paddle.base:libpaddle.pir.get_current_insertion_point": _ALL},
         "mark_unified": {"paddle.jit.marker:unified": _ALL},
+        "view_ops": {"paddle.base.framework:stride_ops": _ALL},
         # SOT
         "BreakGraphError": {"paddle.jit.sot.utils.exceptions:BreakGraphError": _ALL},
         "UnsupportedApi": {"paddle.jit.sot.utils.exceptions:UnsupportedPaddleAPIBreak": _ALL},
@@ -77,6 +78,9 @@ NAMES = PrivateNames(
         "sot_frame_callback": {"paddle.jit.sot.translate:eval_frame_callback": _ALL},
         "is_builtin": {"paddle.jit.dy2static.convert_call_func:is_builtin": _ALL},
         "call_vjp": {"paddle.base.core:call_vjp": _ALL},
+        "trace_function": {
+            "paddle.jit.dy2static.program_translator:ConcreteProgram.pir_from_func_spec": _ALL
+        },
         "prune_program": {"paddle.static.pir_io:pir_prune_with_input": _ALL},
         "save_program": {"paddle.base.core:serialize_pir_program": _ALL},
         "load_program": {"paddle.base.core:deserialize_pir_program": _ALL},
@@ -96,6 +100,7 @@ NODE_SYMBOLS = {
     "release": "_ZN3egr15GradNodePyLayer19ClearTensorWrappersEv",
     "copy": "_ZNK3egr15GradNodePyLayer4CopyEv",
     "apply_hooks": f"_ZN3egr12GradNodeBase18ApplyGradientHooksERKN{_GRADIENTS}",
+    "edges": "_ZNK3egr12GradNodeBase10OutputMetaEv",
     "destroy_gradients": "_ZN6paddle12small_vectorISt6vectorINS_6TensorESaIS2_EELj15EED1Ev",
     # The `release` of a node that saves no tensor.
     "mark_spent": "_ZN13ScaleGradNode19ClearTensorWrappersEv",

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 
-from opwright.frameworks.paddle.graphs import conversion, saved, sot, vjp
+from opwright.frameworks.paddle.graphs import conversion, saved, sot, vjp, writes
 from opwright.imported import OpsModule
 
 
@@ -23,3 +23,4 @@ def _install() -> None:
     sot.install()
     saved.install()
     vjp.install()
+    writes.install()

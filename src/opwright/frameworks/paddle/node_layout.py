@@ -6,6 +6,7 @@ Paddle ships no header for its nodes, and they differ between builds. So real on
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import paddle
@@ -17,6 +18,7 @@ _WORD = ctypes.sizeof(ctypes.c_void_p)
 _MOST_NODE_BYTES = 4096  # the largest that has been seen has about 1100
 _TABLE_HEADER_WORDS = 2  # before the methods of a virtual table
 _MAP_FIRST_OFFSET = 16  # of libstdc++'s pointer to a map's first item, from the map's end marker
+_VECTOR_BYTES = 3 * _WORD
 _RTLD_DL_SYMENT = 1
 
 
@@ -30,6 +32,7 @@ class NodeLayout(NamedTuple):
     copy_index: int
     apply_hooks: int  # the address of that function
     destroy_gradients: int  # likewise
+    edges: int  # likewise
     node_offset: int  # of a context's pointer to its node
     context_offset: int  # of a node's pointer to its context
     spent_offset: int  # of the flag for which Paddle refuses to run a node again
@@ -66,6 +69,7 @@ def find_layout() -> NodeLayout:
         copy_index=index_of("copy"),
         apply_hooks=_address(library, "apply_hooks"),
         destroy_gradients=_address(library, "destroy_gradients"),
+        edges=_edges_address(library),
         node_offset=_offset_of(nodes, contexts, compat.PyLayer.__basicsize__),
         context_offset=context_offset,
         spent_offset=_spent_offset(library, context_offset),
@@ -74,21 +78,22 @@ def find_layout() -> NodeLayout:
     )
 
 
-def _sample() -> _Sample:
+def _sample(stop_gradients: Sequence[bool] = (False,)) -> _Sample:
+    """A node with an input for each flag."""
     contexts = []
 
-    def scalar() -> Any:
-        return compat.full([], 0, paddle.float32, paddle.CPUPlace())
+    def scalar(stop_gradient: bool = True) -> Any:
+        tensor = compat.full([], 0, paddle.float32, paddle.CPUPlace())
+        tensor.stop_gradient = stop_gradient
+        return tensor
 
-    def forward(context: object, _: Any) -> Any:
+    def forward(context: object, *_: Any) -> Any:
         contexts.append(context)
         return scalar()
 
-    leaf = scalar()
-    leaf.stop_gradient = False
     with paddle.enable_grad():
-        output = compat.bare_py_layer("Sample", forward, None)(leaf)
-    # Reading `grad_fn` leaks this graph of two scalars.
+        output = compat.bare_py_layer("Sample", forward, None)(*map(scalar, stop_gradients))
+    # Reading `grad_fn` leaks this graph of a few scalars.
     return _Sample(output, contexts[0], compat.node_address(output.grad_fn))
 
 
@@ -120,6 +125,19 @@ def _symbol_size(address: int) -> int:
     if not symbol:
         raise UnavailableError("its library does not export their virtual table.")
     return int(symbol[2])
+
+
+def _edges_address(library: ctypes.CDLL) -> int:
+    """That function gives a vector for each input, whose first byte is to be `stop_gradient`."""
+    address = _address(library, "edges")
+    edges_of = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p)(address)
+    flags = [False, True, True, False]
+    sample = _sample(flags)
+    vectors = _word_at(edges_of(sample.node))
+    firsts = [_word_at(vectors + number * _VECTOR_BYTES) for number in range(len(flags))]
+    if [first and ctypes.c_uint8.from_address(first).value for first in firsts] != flags:
+        raise UnavailableError("their edges do not start with the flag that stops a gradient.")
+    return address
 
 
 def _spent_offset(library: ctypes.CDLL, base_size: int) -> int:

@@ -26,8 +26,8 @@ def _layout_if_known() -> NodeLayout | None:
     except UnavailableError as error:
         warnings.warn(
             f"opwright does not know the autograd nodes of Paddle {paddle.__version__}: {error} "
-            "A second backward() through an op may crash, and a hook on its result may not change "
-            "the gradient. Upgrade opwright.",
+            "A second backward() through an op may crash, a hook on its result may not change the "
+            "gradient, and paddle.grad must ask for all its arguments. Upgrade opwright.",
             RuntimeWarning,
             stacklevel=1,
         )

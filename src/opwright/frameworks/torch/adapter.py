@@ -163,13 +163,18 @@ class Torch(Adapter):
         on_gpu = isinstance(device, str) and not device.strip().lower().startswith("cpu")
         return (op.effects or on_gpu) and _is_intercepted()
 
-    # These three import their modules when they are first needed, since plain calls need none.
+    # These import their modules when they are first needed, since plain calls need none.
 
     def trace(self, operator: Operator, args: Sequence[Any], out: Any, device: Any) -> Any:
         if self._needs_profiler_range():
             return profiling.call_in_range(operator, args, out, device)
         from opwright.frameworks.torch.traced import call
 
+        op = operator.op
+        if op.writes and (op.backward or op.jvp) and compat.is_transforming():
+            from opwright.frameworks.torch.autograd.in_place import check_not_captured
+
+            check_not_captured(op, args)
         return call(self, operator, args, out, device)
 
     def autocast(self, operator: Operator, args: Sequence[Any]) -> list[Any] | None:
@@ -182,9 +187,14 @@ class Torch(Adapter):
         return autocast(operator.op, args, tensors.cast)
 
     def recorder(self, operator: Operator) -> Recorder:
-        from opwright.frameworks.torch.autograd import recorder
+        from opwright.frameworks.torch.autograd.node import recorder
 
         return recorder(operator)
+
+    def check_recorded_write(self, tensor: Any, subject: str) -> None:
+        from opwright.frameworks.torch.autograd.in_place import check_writable
+
+        check_writable(tensor, subject)
 
 
 ADAPTER = Torch()

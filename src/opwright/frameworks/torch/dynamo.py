@@ -10,6 +10,7 @@ import torch
 
 from opwright.frameworks.common.operator import operator_of
 from opwright.frameworks.torch import compat
+from opwright.frameworks.torch.autograd.forward_mode import call_in_graph
 from opwright.imported import OpsModule
 
 _NUMPY_ARRAY = getattr(sys.modules.get("numpy"), "ndarray", ())
@@ -31,7 +32,7 @@ def _stand_in(function: Callable[..., Any]) -> Any:
     # Dynamo does not look inside this. It runs it on fake tensors, which take the op to torch.ops.
     # Dynamo has rules for some names of functions and of keywords, so it sees none of the op's.
     def node(args: Any, kwargs: Any) -> Any:
-        return function(*args, **kwargs)
+        return call_in_graph(function, args, kwargs)
 
     def makes_tensors() -> bool:
         return any(result.tensor for result in operator_of(function).op.results)

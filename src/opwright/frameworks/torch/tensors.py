@@ -9,7 +9,9 @@ import torch
 from opwright.backends.base import Device
 from opwright.backends.cpu import CPU
 from opwright.frameworks.common.csr import Parts
+from opwright.frameworks.common.values import dtype_name
 from opwright.frameworks.torch import compat
+from opwright.schema.dtypes import INEXACT
 
 
 def is_symbol(value: object) -> bool:
@@ -27,6 +29,10 @@ def is_wrapped(tensor: Any) -> bool:
 
 def dispatches_in_python(tensor: Any) -> bool:
     return bool(compat.dispatch_keys(tensor).has(compat.DispatchKey.Python))
+
+
+def is_inexact(tensor: Any) -> bool:
+    return dtype_name(tensor) in INEXACT
 
 
 def records_gradient(tensor: Any) -> bool:

@@ -90,7 +90,7 @@ def append(node: Node, values: Sequence[Any]) -> list[Any]:
 def _with_gradients(node: Node) -> list[Node]:
     """The node, then its gradient, and so on while there is one."""
     nodes = [node]
-    while len(nodes) < _ORDERS and nodes[-1].outputs and not nodes[-1].aliases:
+    while len(nodes) < _ORDERS and nodes[-1].has_gradient:
         gradient = nodes[-1].gradient()
         if not gradient.outputs:
             break

@@ -26,6 +26,7 @@ from opwright.frameworks.common.sites import Node, Port, numbered, stale_graph
 from opwright.frameworks.common.tracing import checked_arguments, destinations, result_tensors
 from opwright.frameworks.common.values import as_items, dtype_name
 from opwright.frameworks.paddle import compat
+from opwright.frameworks.paddle.graphs import writes
 from opwright.frameworks.paddle.graphs.open_sizes import ResultsDependOnOpenSize, solve_open
 from opwright.frameworks.paddle.graphs.programs import fields_of
 from opwright.frameworks.paddle.graphs.registry import append
@@ -49,7 +50,7 @@ def call(adapter: Adapter, operator: Operator, given: Sequence[Any], out: Any, d
     args = checked_arguments(operator, given, "paddle", _is_tensor)
     args = map_tensors(lambda _, tensor: compat.convert_load(tensor), op.args, args)
     recording = [arg.name for arg, value in tensors_of(op.args, args) if _records_gradient(value)]
-    if recording and (op.writes or out is not None):
+    if recording and ((op.writes and not op.backward) or out is not None):
         refusal = in_place_refusal(op, recording[0], "paddle")
         raise ArgumentError(f"{refusal} An InputSpec needs stop_gradient=True.")
     if op.writes and _is_in_loop():
@@ -60,7 +61,10 @@ def call(adapter: Adapter, operator: Operator, given: Sequence[Any], out: Any, d
         _, named = find_device(op.name, device, adapter)
         if named != adapter.device(compat.current_place()):
             _refuse(op, f"{op.device_keyword}= names another device than the program's")
-    results = _add_call(operator, args)
+    if recording and op.writes:
+        results = _add_recorded_write(operator, given, args)
+    else:
+        results, _ = _add_call(operator, args)
     if out is not None:
         for destination, result in destinations(op, out, results):
             paddle.assign(result, destination)
@@ -104,8 +108,47 @@ def _records_gradient(value: Any) -> bool:
     return not value.stop_gradient and dtype_name(value) in INEXACT and paddle.is_grad_enabled()
 
 
-def _add_call(operator: Operator, args: Sequence[Any]) -> list[Any]:
-    """One value for each result."""
+def _add_recorded_write(operator: Operator, given: Sequence[Any], args: Sequence[Any]) -> list[Any]:
+    """The op writes copies of what its gradient has to do with. Mere state is written as usual."""
+    op = operator.op
+    gradient = operator.gradient
+    slots = {*gradient.tensor_slots, *gradient.grad_output_slots, *gradient.wiring.gradients}
+    copied = [arg for slot, arg in enumerate(op.args) if arg.mut and slot in slots]
+    written = written_tensors(op, args)
+
+    def copy(arg: Param, value: Any) -> Any:
+        if arg not in copied:
+            return value
+        subject = f"{op.name}: '{arg.name}'"
+        if sum(map(value.is_same, written)) > 1:
+            raise ArgumentError(
+                f"{subject} is written, and shares memory with another argument. Pass a copy."
+            )
+        if obstacle := writes.obstacle(value):
+            raise framework_limit(
+                f"{subject} is written in place while a gradient is recorded, {obstacle}."
+            )
+        return paddle.assign(value)
+
+    results, updated = _add_call(operator, map_tensors(copy, op.args, args), copied)
+    olds = [(arg, value) for arg, value in tensors_of(op.args, args) if arg.mut]
+    for (arg, old), new in zip(olds, updated, strict=True):
+        if arg in copied:
+            writes.note(f"{op.name}: '{arg.name}'", old)
+            compat.inplace_map.add(paddle.static.default_main_program(), old, new)
+    for arg, value in zip(op.args, given, strict=True):
+        if arg.mut and isinstance(value, list):  # to_static does not look inside it
+            value[:] = map(compat.convert_load, value)
+    return results
+
+
+def _add_call(
+    operator: Operator, args: Sequence[Any], copied: Sequence[Param] = ()
+) -> tuple[list[Any], list[Any]]:
+    """One value for each result, and the new value of each tensor that the op writes.
+
+    Nothing else reads the values of the arguments in `copied`.
+    """
     op = operator.op
     try:
         solution = solve_open(operator, args)
@@ -126,13 +169,17 @@ def _add_call(operator: Operator, args: Sequence[Any]) -> list[Any]:
     nonce = next(_nonces) if op.effects or op.writes else None
     node = Node(operator, arg_numbers, result_numbers, inputs, outputs, nonce=nonce)
     tensors = _append_padded(node, values)
-    for output, source in node.aliases.items():
-        _note_write(values[source], tensors[output])
 
-    def result_value(result: Param, number: int) -> Any:
-        return _guard_gradient(operator.gradient, result, node, values, tensors[number], number)
+    def output_value(param: Param, number: int) -> Any:
+        return _guard_gradient(operator.gradient, param, node, values, tensors[number], number)
 
-    return map_tensors(result_value, op.results, result_numbers)
+    updated = []
+    written_args = [arg for arg, _ in tensors_of(op.args, args) if arg.mut]
+    for arg, (output, source) in zip(written_args, node.aliases.items(), strict=True):
+        updated.append(output_value(arg, output) if node.has_gradient else tensors[output])
+        if arg not in copied:
+            _note_write(values[source], updated[-1])
+    return map_tensors(output_value, op.results, result_numbers), updated
 
 
 def check_saved_results(node: Node) -> None:
@@ -200,7 +247,7 @@ def _note_write(value: Any, updated: Any) -> None:
 
 
 def _guard_gradient(
-    gradient: Gradient, result: Param, node: Node, values: Sequence[Any], tensor: Any, number: int
+    gradient: Gradient, param: Param, node: Node, values: Sequence[Any], tensor: Any, number: int
 ) -> Any:
     """The node's output `number`, behind a node that refuses a gradient which would be lost."""
     port = node.outputs[number]
@@ -208,12 +255,12 @@ def _guard_gradient(
     if port.dtype not in INEXACT or not recording:
         tensor.stop_gradient = True
         return tensor
-    slot = gradient.params.index(result)
+    slot = gradient.params.index(param)
     if gradient.backward is None or slot in gradient.grad_output_slots:
         return tensor
     # The guard also takes an input, or nothing would read its gradient and Paddle would drop it.
     source = recording[0]
-    guard = Node(None, (), (), [port, node.inputs[source]], [port], gradient.refusal(slot))
+    guard = Node(None, (), (), [port, node.inputs[source]], [port], gradient.output_refusal(slot))
     (guarded,) = _append_padded(guard.renamed(), [tensor, values[source]])
     return guarded
 
@@ -229,6 +276,9 @@ def _last_token() -> Any:
 def _append_padded(node: Node, values: Sequence[Any]) -> list[Any]:
     """Paddle takes a tensor without dimensions for an absent one, so those travel as [1]."""
     padded = [value if value.shape else value.reshape([1]) for value in values]
+    for source in node.aliases.values():
+        if not values[source].shape:  # Paddle refuses to write a view
+            padded[source] = paddle.assign(padded[source])
     return [
         value if port.shape else value.reshape([])
         for value, port in zip(append(node, padded), node.outputs, strict=True)

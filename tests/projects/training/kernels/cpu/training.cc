@@ -223,6 +223,42 @@ OW_KERNEL(grow_grad_grad, GrowGradGrad);
 OW_KERNEL(grow_grad_jvp, GrowGradJvp);
 OW_KERNEL(grow_jvp, GrowJvp);
 
+template <class T>
+void ExpInPlace(Context&, Mut<T> x, std::optional<Mut<T>> other) {
+  for (int64_t i = 0; i < x.size(); ++i) {
+    x[i] = std::exp(x[i]);
+    if (other) (*other)[i] *= 2;
+  }
+}
+template <class T>
+void ExpInPlaceGrad(Context&, In<T> x, In<T> g, MaybeIn<T> h, Out<T> of_x, MaybeOut<T> of_other) {
+  for (int64_t i = 0; i < x.size(); ++i) {
+    of_x[i] = x[i] * g[i];
+    if (of_other) (*of_other)[i] = 2 * At(h, i);
+  }
+}
+template <class T>
+void ExpInPlaceJvp(Context& ctx, In<T> x, In<T> dx, MaybeIn<T> dother, MaybeShape, Out<T> of_x,
+                   MaybeOut<T> of_other) {
+  ExpInPlaceGrad(ctx, x, dx, dother, of_x, of_other);
+}
+template <class T>
+void ExpInPlaceJvpGrad(Context&, In<T> x, In<T> dx, In<T> g, Out<T> x_grad, Out<T> dx_grad) {
+  for (int64_t i = 0; i < x.size(); ++i) {
+    x_grad[i] = dx[i] * g[i];
+    dx_grad[i] = x[i] * g[i];
+  }
+}
+template <class T>
+void ExpInPlaceJvpJvp(Context&, In<T> x, In<T> dx, In<T> tx, In<T> tdx, Out<T> out) {
+  for (int64_t i = 0; i < x.size(); ++i) out[i] = tx[i] * dx[i] + x[i] * tdx[i];
+}
+OW_KERNEL(exp_in_place, ExpInPlace);
+OW_KERNEL(exp_in_place_grad, ExpInPlaceGrad);
+OW_KERNEL(exp_in_place_jvp, ExpInPlaceJvp);
+OW_KERNEL(exp_in_place_jvp_grad, ExpInPlaceJvpGrad);
+OW_KERNEL(exp_in_place_jvp_jvp, ExpInPlaceJvpJvp);
+
 void DoubleEach(Context&, List<Mut<float>> xs) {
   for (Mut<float> x : xs) {
     for (int64_t i = 0; i < x.size(); ++i) x[i] *= 2;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,13 +12,16 @@ from opwright.errors import GradientError
 from opwright.frameworks.common.adapter import Place, Recorder
 from opwright.frameworks.common.csr import Parts, positions, values_at
 from opwright.frameworks.common.operator import Operator
-from opwright.frameworks.common.tape import Tape, TensorMeta
+from opwright.frameworks.common.tape import Tape, TensorMeta, tensors_at
 from opwright.frameworks.torch import compat, helpers
+from opwright.frameworks.torch.autograd import in_place
 from opwright.frameworks.torch.tensors import to_matrix, to_parts
 
 
 class TorchTape(Tape):
-    __slots__ = ()
+    __slots__ = ("pushforward",)
+    # Only if an input has a tangent. It gives the outputs' tangents from the inputs'.
+    pushforward: Callable[[Sequence[Any]], tuple[Any, ...]]
 
     def tensor_meta(self, result: Any) -> TensorMeta:
         meta = TensorMeta(tuple(result.shape), result.dtype, result.device)
@@ -73,13 +77,18 @@ def _forward(ctx: Any, tape: Tape, *inputs: Any) -> Any:
     return outputs
 
 
-def _needs_gradient(ctx: Any, number: int) -> bool:
-    """Whether this backward pass asks for the gradient of that input."""
-    node, _ = ctx.next_functions[number]
+def _needs_gradient(node: Any) -> bool:
+    """Whether this backward pass asks for the gradient of the input that leads to `node`."""
+    if node is None:  # the input has only a tangent
+        return False
     try:
         return bool(compat.will_engine_execute_node(node))
     except RuntimeError:  # it cannot say for a leaf that autograd.grad was given
         return True
+
+
+def _needed_inputs(ctx: Any) -> list[int]:
+    return [number for number, (node, _) in enumerate(ctx.next_functions) if _needs_gradient(node)]
 
 
 def _backward(ctx: Any, *grad_outputs: Any) -> Any:
@@ -88,12 +97,17 @@ def _backward(ctx: Any, *grad_outputs: Any) -> Any:
     defined = [grad for grad in grad_outputs if grad is not None]
     if not defined:
         return (None,) * (1 + tape.input_count)
-    missing = [number for number in tape.inputs_without_gradient() if _needs_gradient(ctx, number)]
+    needed: Sequence[int] = range(tape.input_count)
+    missing = tape.inputs_without_gradient()
+    # Asking takes time, and a node with one input runs only if that is needed.
+    if missing or (tape.gradient.takes_mask and tape.input_count > 1):
+        needed = _needed_inputs(ctx)
+        missing = [number for number in missing if number in needed]
     lost = tape.outputs_with_lost_gradient(grad_outputs) if tape.gradient.backward else []
     if (missing or lost) and not compat.is_fake(defined[0]):
         message = tape.input_refusal(missing[0]) if missing else tape.output_refusal(lost[0])
         raise GradientError(message)
-    grad_inputs = tape.backward(ctx.saved_tensors, grad_outputs)
+    grad_inputs = tape.backward(ctx.saved_tensors, grad_outputs, needed)
     # Only a compiler gets to these loops. Its graph then refuses when it runs, if it has to.
     for number in lost:
         zero = helpers.refuse_gradient([grad_outputs[number]], tape.output_refusal(number))
@@ -105,20 +119,38 @@ def _backward(ctx: Any, *grad_outputs: Any) -> Any:
     return None, *grad_inputs
 
 
+def _jvp(ctx: Any, _: None, *tangents: Any) -> Any:
+    """torch calls this before `apply` returns, once the outputs are in the graph."""
+    pushforward = ctx.tape.pushforward
+    del ctx.tape.pushforward  # it holds the outputs
+    return pushforward(tangents)
+
+
 @functools.cache
 def node_maker(op_name: str) -> Any:
     """The `apply` of an autograd function that has the op's name, for grad_fn and for profiles."""
-    members = {"forward": staticmethod(_forward), "backward": staticmethod(_backward)}
+    members = {
+        "forward": staticmethod(_forward),
+        "backward": staticmethod(_backward),
+        "jvp": staticmethod(_jvp),
+    }
     base = compat.SingleLevelFunction
     function: Any = type(base)(op_name.title().replace("_", ""), (base,), members)
     return function.apply
 
 
 def recorder(operator: Operator) -> Recorder:
+    op = operator.op
     gradient = operator.gradient
-    apply = node_maker(operator.op.name)
+    apply = node_maker(op.name)
 
     def record(values: Any, inputs: list[Any], outputs: list[Any], places: list[Place]) -> None:
         apply(TorchTape(gradient, values, outputs, places), *inputs)
 
-    return record
+    def record_write(values: Any, inputs: list[Any], _: list[Any], places: list[Place]) -> None:
+        stand_ins = in_place.with_stand_ins(op, values, gradient.tensor_slots)
+        outputs = tensors_at(gradient.params, stand_ins, places[len(inputs) :])
+        record(stand_ins, inputs, outputs, places)
+        in_place.take_over_history(op, values, stand_ins)
+
+    return record_write if op.writes else record
