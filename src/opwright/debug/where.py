@@ -82,7 +82,7 @@ def _describe_op(found: Installed, devices: dict[str, Hardware]) -> dict[str, An
     declared = (
         kernels[0]["registered"] if found.order else found.place(f"{entry.file}:{entry.line}")
     )
-    described = {"op": found.qualified, "declared": declared, "kernels": kernels}
+    described: dict[str, Any] = {"op": found.qualified, "declared": declared, "kernels": kernels}
     if op and entry.derived_from:
         described["derived"] = {"from": entry.derived_from, "steps": entry.steps or []}
     return described

@@ -17,7 +17,7 @@ from opwright.frameworks.common.gradient import Gradient
 from opwright.frameworks.common.operator import Operator, described, listed, map_tensors
 from opwright.schema import samples
 from opwright.schema.dtypes import INEXACT, NARROW
-from opwright.schema.model import Kind, Op, Param
+from opwright.schema.model import ITEM_KINDS, Kind, Op, Param
 from opwright.schema.needed import ALL_NEEDED
 from opwright.schema.samples import Style
 from opwright.schema.solver import solve
@@ -57,9 +57,9 @@ def unguessable(op: Op) -> str | None:
         if arg.tensor:
             every_types = map(op.types, range(len(op.combinations)))
             dtypes = {arg.tensor.dtype(types) for types in every_types}
-            if not dtypes & {*INEXACT, "bool"}:
+            if not dtypes & {*INEXACT, "bool", "float4_e2m1fn_x2"}:
                 return f"'{arg.name}' may hold indices or offsets"
-        elif arg.kind in (Kind.INT, Kind.INTS, Kind.STR) and not (
+        elif arg.kind in (Kind.INT, Kind.INTS, Kind.STR, Kind.STRS) and not (
             arg.has_default or arg.name in known
         ):
             return f"nothing says which values '{arg.name}' may have"
@@ -299,7 +299,7 @@ def call_reference(op: Op, function: Callable[..., Any], args: Sequence[Any]) ->
     """What it leaves in the `mut` arguments, then its results."""
     own = arrays.copies(op, args)
     for slot, arg in enumerate(op.args):
-        if arg.kind in (Kind.INTS, Kind.FLOATS) and own[slot] is not None:
+        if arg.kind in ITEM_KINDS and own[slot] is not None:
             own[slot] = list(own[slot])
     with np.errstate(all="ignore"):
         taken = zip(op.args, own, strict=True)

@@ -10,10 +10,10 @@ from opwright.build.derive.checks import BY_HAND, cannot_derive, has_gradient
 from opwright.build.derive.shapes import Piece, Shapes
 from opwright.errors import fail_on
 from opwright.schema.declare import declare
-from opwright.shapes_like import function_for
 from opwright.schema.model import NEEDED, Kind, Op, Param
 from opwright.schema.source import Problems
 from opwright.schema.wiring import Mode, input_slots, name_faults, output_slots
+from opwright.shapes_like import function_for
 from opwright.util.text import unused_name
 
 
@@ -99,9 +99,10 @@ class _Writer:
         self.taken = [param for param in tensors if param in wanted or param.host]
         shapes = Shapes(self.parent, self.shaping)
         for param in tensors:
-            if self.has_lists and param in self.outgoing and param not in self.taken:
-                self.taken.append(param)
-            elif param not in self.shaping and not self._can_do_without(param, shapes):
+            # With a list among the results, `infer` gives each the shape of an argument.
+            gives_shape = self.has_lists and param in self.outgoing
+            is_known = param in self.shaping or self._can_do_without(param, shapes)
+            if param not in self.taken and (gives_shape or not is_known):
                 self.taken.append(param)
 
     def _can_do_without(self, param: Param, shapes: Shapes) -> bool:
@@ -176,8 +177,8 @@ class _Writer:
         is_known = param in self.shaping or param in self.pieces
         text = _tensor_text(param, shapes.text(param) if is_known else f"*{param.name}_shape")
         conditions = []
-        is_taken = NEEDED in self.args or any(NEEDED in i.names() for p in self.params for i in p.shape)
-        if self.mode is Mode.REVERSE and not is_taken:
+        sizes = {name for other in self.params for item in other.shape for name in item.names()}
+        if self.mode is Mode.REVERSE and NEEDED not in {*self.args, *sizes}:
             conditions.append(NEEDED)
         if param.may_be_absent:
             conditions.append(f"{self.present_as[param]} is not None")

@@ -19,7 +19,7 @@ from opwright.backends.targets import Group
 from opwright.build.derive.checks import portable_sources, refusals, source_of
 from opwright.build.derive.family import Family
 from opwright.build.derive.source import source_text
-from opwright.build.derive.tracing import ENGINE, Tracer
+from opwright.build.derive.tracing import ENGINE, FOR_PLUGINS, Tracer
 from opwright.build.engine.step import Step
 from opwright.build.engine.workspace import Workspace
 from opwright.build.languages import CXX, Compilation
@@ -82,7 +82,7 @@ class Derivation:
         project = self._project
         ops = dict(project.ops)
         taken_names = set(ops)
-        problems = []
+        problems: list[str] = []
         for name, trace in self._tracer.read().items():
             try:
                 family = Family(project.ops[name], trace, taken_names)
@@ -126,7 +126,9 @@ class Derivation:
         toolchain = space.toolchain(backends.of(target))
         flags = Flags(include_dirs=(self._support.headers,), cxx_flags=toolchain.portable_flags())
         own = self._project.settings.flags
-        flags += Flags(cxx_flags=own.cxx_flags, nvcc_flags=own.nvcc_flags, hipcc_flags=own.hipcc_flags)
+        flags += Flags(
+            cxx_flags=own.cxx_flags, nvcc_flags=own.nvcc_flags, hipcc_flags=own.hipcc_flags
+        )
 
         def plan(path: str, shown: str) -> str:
             return language.plan(space, Compilation(path, flags, group, shown, is_exact=True))
@@ -134,10 +136,12 @@ class Derivation:
         generated = []
         for source in sources:
             text = source_text(source, self._families[source])
-            generated.append(plan(space.write(f"derived/{slug(source.path)}.cc", text), source.path))
+            generated.append(
+                plan(space.write(f"derived/{slug(source.path)}.cc", text), source.path)
+            )
         additions = Additions([generated, *self._recorded(space)], [], list(ENGINE))
         if backends.of(target).runs_programs:
-            additions.support.append("derive/devices/plugin.cc")
+            additions.support.append(FOR_PLUGINS)
         elif language is CXX:
             additions.support.extend(("derive/devices/cpu.cc", *CPU_LOOPS))
         else:

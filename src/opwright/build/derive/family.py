@@ -59,8 +59,9 @@ class Family:
             yield f"{name} has no gradient for '{arg.name}': {reason}"
         if not self.trace.is_complete:
             yield (
-                f"{name} saves all its arguments for the gradient, since sample calls did not reach "
-                "every step in its file. Under 'require', name the values that lead to the others"
+                f"{name} saves all its arguments for the gradient, since sample calls did not "
+                "reach every step in its file. Under 'require', name the values that lead to the "
+                "others"
             )
 
     def listing(self) -> list[str]:
@@ -73,7 +74,9 @@ class Family:
         for program in self.trace.listing:
             for operand in program.operands:
                 if operand.buffer >= 0:
-                    names.setdefault(operand.buffer, f"t{len(names) - len(self.trace.buffer_names)}")
+                    names.setdefault(
+                        operand.buffer, f"t{len(names) - len(self.trace.buffer_names)}"
+                    )
             lines += describe(program, names)
         return lines
 
@@ -87,8 +90,8 @@ def _refusals(forward: Op, trace: Trace) -> Iterator[str]:
         yield trace.refusal
     elif not trace.combinations and trace.reads_data:
         yield (
-            "its kernel crashes on tensors that have no memory, so its host code must be reading or "
-            "writing one. Reach a tensor's data only through steps, or declare it 'host'."
+            "its kernel crashes on tensors that have no memory, so its host code must be reading "
+            "or writing one. Reach a tensor's data only through steps, or declare it 'host'."
         )
     elif not trace.combinations:
         why = f"its kernel refused each: {trace.failure}" if trace.failure else "none was found"

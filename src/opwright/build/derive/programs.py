@@ -11,9 +11,21 @@ from opwright.backends.portable.opcodes import CODES, KINDS, PER_ROW, TYPES
 from opwright.schema.dtypes import DTYPES
 
 _SIGNS = {
-    **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "modulo": "%"},
-    **{"and": "&", "or": "|", "xor": "^", "shift_left": "<<", "shift_right": ">>"},
-    **{"equal": "==", "less": "<", "less_equal": "<=", "not": "~", "negate": "-"},
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "divide": "/",
+    "modulo": "%",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "shift_left": "<<",
+    "shift_right": ">>",
+    "equal": "==",
+    "less": "<",
+    "less_equal": "<=",
+    "not": "~",
+    "negate": "-",
 }
 _FUNCTIONS = {"row_sum": "sum", "row_max": "amax", "row_min": "amin", "random": "random_bits"}
 _BINARY = {*_SIGNS, "minimum", "maximum", "pow", "floor_divide", "random"} - {"not", "negate"}

@@ -142,15 +142,20 @@ class _Kernel:
         forward = self.family.traced
         op = self.member.op
         origins = self.array("Origin", map(self.origin, values_of(forward)))
-        orders = self.array("Order", map(self.order, filter(None, [self.member.parent, self.member])))
+        orders = self.array(
+            "Order", map(self.order, filter(None, [self.member.parent, self.member]))
+        )
         combinations = sum(1 << combination for combination in self.family.trace.combinations)
-        bits = ", ".join(map(str, combinations.to_bytes(combinations.bit_length() // 8 + 1, "little")))
+        bits = ", ".join(
+            map(str, combinations.to_bytes(combinations.bit_length() // 8 + 1, "little"))
+        )
         place = next(use.at for use in source.registrations if use.op == forward.name)
         file, _, line = place.rpartition(":")
         name = self.prefix
         return (
             f"// {op.name}\n{''.join(self.arrays)}"
-            f"constexpr Derived {name}{{{c_string(forward.name)}, {origins}, {orders}, kCompiled}};\n"
+            f"constexpr Derived {name}{{\n"
+            f"    {c_string(forward.name)}, {origins}, {orders}, kCompiled}};\n"
             f"void Run_{name}(OwCall* call) {{ Run({name}, call); }}\n"
             f"OW_DETAIL_KEPT constexpr OwKernel {name}_record = {{\n"
             f"    OW_ABI_VERSION, sizeof(OwKernel), &Run_{name}, 0x{signature_hash(op)}u, {line},\n"

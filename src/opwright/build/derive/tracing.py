@@ -27,6 +27,7 @@ from opwright.util.files import read_text
 
 # What every program that derives gradients links.
 ENGINE = ("portable/plan.cc", "portable/record.cc", "derive/engine.cc")
+FOR_PLUGINS = "derive/devices/plugin.cc"
 _PORT_SUFFIXES = ("", "_grad", "_grad")  # of each value's three ports
 
 
@@ -77,7 +78,7 @@ class Tracer:
             libraries=commands.library_flags(space, flags, backend),
             objects=[
                 self._support.entry(space.toolchain(backend).entry),
-                *map(self._support.part, (*ENGINE, "derive/tracer.cc")),
+                *map(self._support.part, (*ENGINE, FOR_PLUGINS, "derive/tracer.cc")),
             ],
             isolated_folders=recorded,
         )
@@ -137,7 +138,7 @@ def _trace(op: Op, written: Mapping[str, Any], is_complete: bool) -> Trace:
         )
         for value, (old, step, kind) in written["lost"]
     }
-    buffer_names = {}
+    buffer_names: dict[int, str] = {}
     for port, buffers in enumerate(written["ports"]):
         value, role = divmod(port, len(_PORT_SUFFIXES))
         buffer_names |= dict.fromkeys(buffers, values[value].name + _PORT_SUFFIXES[role])

@@ -302,4 +302,5 @@ def _link(param: Param, value: Any) -> SimpleNamespace:
         return SimpleNamespace(constant=None, tensors=[value["shape"]])
     if param.tensor is None or value is None:
         return SimpleNamespace(constant=value, tensors=None)
-    return SimpleNamespace(constant=None, tensors=tensors_in(param, value))
+    numbers = value if param.optional_items else tensors_in(param, value)
+    return SimpleNamespace(constant=None, tensors=numbers)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from opwright.backends.cpu import CPU
 from opwright.errors import ArgumentError
+from opwright.frameworks.common.adapter import framework_limit
 from opwright.frameworks.common.operator import (
     Operator,
     declared_dtype,
@@ -24,6 +25,7 @@ from opwright.frameworks.common.sites import Node, Port, numbered
 from opwright.frameworks.common.tracing import result_tensors, solve_traced
 from opwright.frameworks.jax import compat
 from opwright.frameworks.jax.hooks import TARGET, register_handler
+from opwright.schema.dtypes import DTYPES
 from opwright.schema.evaluate import TensorInfo
 from opwright.schema.model import Op
 from opwright.schema.solver import Solution
@@ -78,6 +80,11 @@ def checked_call(operator: Operator, skeleton: Sequence[Any], inputs: Sequence[A
     if jax.default_backend() == "cpu":  # an error here keeps its class, and XLA's would not
         operator.resolve(CPU, solution.combination)
     for result, dtype, _ in result_tensors(op, solution):
+        if DTYPES[dtype].lanes > 1:
+            raise framework_limit(
+                f"{op.name}: its result '{result.name}' is {dtype}, which JAX does not have. "
+                "Pass torch tensors, or declare uint8."
+            )
         if _as_jax_holds(dtype) != dtype:
             raise ArgumentError(f"{op.name}: its result '{result.name}' is {dtype}. {_X64_ADVICE}")
     results, _ = numbered(op.results, solution.shapes)
@@ -111,6 +118,8 @@ def info_of(array: Any) -> TensorInfo:
 
 def _as_jax_holds(dtype: str) -> str:
     """Without jax_enable_x64, JAX narrows what has 64 bits."""
+    if DTYPES[dtype].lanes > 1:
+        return dtype
     return str(jax.dtypes.canonicalize_dtype(jnp.dtype(dtype)).name)
 
 

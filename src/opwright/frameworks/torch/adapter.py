@@ -113,6 +113,10 @@ class Torch(Adapter):
     def empty(self, shape: tuple[int, ...], dtype: str, device: Device) -> Any:
         return torch.empty(shape, dtype=getattr(torch, dtype), device=tensors.torch_device(device))
 
+    def set_strides(self, result: Any, strides: tuple[int, ...]) -> None:
+        """With this method, the results of elementwise ops stay channels-last."""
+        result.as_strided_(result.shape, strides)
+
     def device(self, value: object) -> Device | None:
         if not isinstance(value, torch.device) or value.type not in _DEVICE_TYPES:
             return None

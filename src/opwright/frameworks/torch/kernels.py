@@ -11,6 +11,7 @@ import torch
 from opwright import _native
 from opwright.errors import ArgumentError
 from opwright.frameworks.common.csr import Parts
+from opwright.frameworks.common.elementwise import result_strides
 from opwright.frameworks.common.operator import Operator, listed, map_tensors, tensors_of
 from opwright.frameworks.common.tracing import solve_traced
 from opwright.frameworks.common.values import dtype_name
@@ -93,7 +94,21 @@ def fake(operator: Operator, *flat: Any) -> Any:
     device = _device_of(op, args, named)
     solution = solve_traced(operator, args, tensor_info)
     results = _FakeResults(op, op.types(solution.combination), device)
-    return lower_results(op, map(results.make, op.results, solution.shapes), device)
+    made = list(map(results.make, op.results, solution.shapes))
+    if strides := result_strides(op, args, _holds):
+        made = [
+            None if result is None else result.as_strided_(result.shape, strides) for result in made
+        ]
+    return lower_results(op, made, device)
+
+
+def _holds(comparison: Any) -> bool:
+    """Of sizes that may be symbols. False if it turns on data."""
+    if isinstance(comparison, bool):
+        return comparison
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # it imports sympy
+
+    return bool(guard_or_false(comparison))
 
 
 class _FakeResults:

@@ -22,7 +22,13 @@ from opwright.frameworks.torch import (
     tensors,
     vmap,
 )
-from opwright.frameworks.torch.schema import lift_arguments, lift_results, lower_arguments, schema
+from opwright.frameworks.torch.schema import (
+    forwarding,
+    lift_arguments,
+    lift_results,
+    lower_arguments,
+    schema,
+)
 from opwright.frameworks.torch.tools import dtensor_hook, floats
 from opwright.imported import OpsModule
 from opwright.schema.model import Op
@@ -155,12 +161,12 @@ class _Registered:
         packet = getattr(getattr(torch.ops, self.namespace), name)
         self.overload = packet.default
         _operators[self.overload] = operator
-        if names.confuses_compilers(op):
+        if names.confuses_compilers(op) or op.has_keyword_only:
             # Users keep the declared names, in an overload that only calls this one.
             library.define(f"{name}.renamed{schema(declared, 'arg_')}", tags=tags)
             self.overload = packet.renamed
             _operators[self.overload] = operator
-            library.impl(name, self.overload, "CompositeImplicitAutograd")
+            library.impl(name, forwarding(op, self.overload), "CompositeImplicitAutograd")
             name += ".renamed"
 
         library.impl(name, kernel, "CompositeExplicitAutograd")

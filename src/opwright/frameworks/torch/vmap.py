@@ -69,7 +69,8 @@ def _operands(arg: Param, value: Any, dim: Any) -> Any:
         return value
     if arg.kind is not Kind.TENSORS:
         return _batch_first(value, dim)
-    return list(map(_batch_first, value, dim or [None] * len(value)))
+    pairs = zip(value, dim or [None] * len(value), strict=True)
+    return [None if tensor is None else _batch_first(tensor, own) for tensor, own in pairs]
 
 
 def _batch_first(tensor: Any, dim: int | None) -> _Operand:

@@ -48,12 +48,14 @@ def check_framework(checks: Checks, case: Case, name: str, compiled: bool) -> No
             (flowing[slot],) = tensors([operator.gradient.params[slot]], [weights])
     inputs = [tensors_in(op.args[want.slot], own[want.slot])[want.position] for want in wanted]
     keywords = {op.device_keyword: place} if op.device_keyword else {}
-    target = operator.function
+    target = operator.home.functions[op.name]  # the one that compilers know
+    count = op.positional_count
+    names = [arg.name for arg in op.args[count:]]
 
     is_written = [arg.mut for arg in op.args]
 
     def in_place(given: list[Any]) -> Any:
-        return target(*given, **keywords)
+        return target(*given[:count], **dict(zip(names, given[count:], strict=True)), **keywords)
 
     def on_copies(given: list[Any]) -> Any:
         copies = list(given)
@@ -65,7 +67,7 @@ def check_framework(checks: Checks, case: Case, name: str, compiled: bool) -> No
                 elif value is not None:
                     copies[slot] = value.clone()
                 written.append(copies[slot])
-        return written, target(*copies, **keywords)
+        return written, in_place(copies)
 
     function = on_copies if driver.needs_copies(op, inputs) else in_place
     how = f"compiled by {name}" if compiled else f"in {name}"

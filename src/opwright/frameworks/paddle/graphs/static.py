@@ -230,6 +230,12 @@ def _output_ports(op: Op, solution: Solution, written: list[Any]) -> list[Port]:
         Port(f"y{number}", dtype, shape)
         for number, (_, dtype, shape) in enumerate(result_tensors(op, solution))
     ]
+    for port in ports:
+        if not hasattr(paddle, port.dtype):
+            raise framework_limit(
+                f"{op.name}: Paddle cannot make a result of {port.dtype}. "
+                "Use another dtype or framework."
+            )
     written_ports = [
         Port(f"y{number}", dtype_name(value), tuple(value.shape))
         for number, value in enumerate(written, len(ports))

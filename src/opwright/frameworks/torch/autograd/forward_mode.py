@@ -58,7 +58,7 @@ def call_in_graph(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return function(*args, **kwargs)
 
 
-class _TangentProbe(torch.autograd.Function):
+class _TangentProbe(torch.autograd.Function):  # type: ignore[misc]
     """torch calls `jvp` only if an input has a tangent."""
 
     @staticmethod

@@ -121,7 +121,9 @@ class ChainRule {
   }
 
   Adjoint Negated(Adjoint adjoint) { return {graph_.Negated(adjoint.node), adjoint.is_gated}; }
-  Adjoint If(int condition, Adjoint adjoint) { return {graph_.OrZero(condition, adjoint.node), true}; }
+  Adjoint If(int condition, Adjoint adjoint) {
+    return {graph_.OrZero(condition, adjoint.node), true};
+  }
   Adjoint Unless(int condition, Adjoint adjoint) {
     return {graph_.Where(condition, graph_.LiteralLike(adjoint.node, 0), adjoint.node), true};
   }
@@ -199,7 +201,8 @@ class ChainRule {
         const int ties = of(OW_ROW_SUM, graph_.OrZero(is_extreme, one));
         return to_a(If(is_extreme, Over(g, ties)));
       }
-      default: detail::Fail(nullptr, 0, nullptr, "the instruction ", node.code, " has no derivative");
+      default:
+        detail::Fail(nullptr, 0, nullptr, "the instruction ", node.code, " has no derivative");
     }
   }
 

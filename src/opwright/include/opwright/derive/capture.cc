@@ -235,7 +235,8 @@ void Capture::Note(const OwProgram& p) {
       Fail(nullptr, 0, nullptr, "step ", step_count_, " (ow::", opwright::KindName(p.kind),
            ") takes memory that is no argument, result or ow::temporary. Pass it as an argument.");
     }
-    words_.insert(words_.end(), {operand->role, buffer, offset, opwright::FromDLPack(operand->dtype)});
+    words_.insert(words_.end(),
+                  {operand->role, buffer, offset, opwright::FromDLPack(operand->dtype)});
     words_.insert(words_.end(), operand->strides, operand->strides + p.ndim);
   }
 
@@ -264,7 +265,8 @@ Function Capture::AsFunction() const {
   while (tape.buffers.size() < memory_.size())
     tape.Add(opwright::kOtherDType, memory_[tape.buffers.size()].bytes);
   Reader reader(words_, tape);
-  for (int number = 1; number <= step_count_; ++number) tape.steps.push_back(reader.ReadStep(number));
+  for (int number = 1; number <= step_count_; ++number)
+    tape.steps.push_back(reader.ReadStep(number));
   return function;
 }
 

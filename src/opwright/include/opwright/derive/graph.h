@@ -59,7 +59,9 @@ class Graph {
     return known->second;
   }
 
-  int Literal(int type, double value) { return Add({kLiteral, type, kNone, kNone, kNone, 0, value}); }
+  int Literal(int type, double value) {
+    return Add({kLiteral, type, kNone, kNone, kNone, 0, value});
+  }
   int LiteralLike(int model, double value) { return Literal(nodes_[model].type, value); }
   bool Is(int node, double value) const {
     return nodes_[node].code == kLiteral && nodes_[node].literal == value;
@@ -69,7 +71,9 @@ class Graph {
     return Add({code, opwright::IsComparison(code) ? OW_BOOL : nodes_[a].type, a, b});
   }
   int Cast(int type, int a) { return nodes_[a].type == type ? a : Add({OW_CAST, type, a}); }
-  int Where(int condition, int a, int b) { return Add({OW_WHERE, nodes_[a].type, condition, a, b}); }
+  int Where(int condition, int a, int b) {
+    return Add({OW_WHERE, nodes_[a].type, condition, a, b});
+  }
   int OrZero(int condition, int a) { return Where(condition, a, LiteralLike(a, 0)); }
 
   int Negated(int a) { return nodes_[a].code == OW_NEGATE ? nodes_[a].a : Apply(OW_NEGATE, a); }

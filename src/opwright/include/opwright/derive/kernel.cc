@@ -109,7 +109,8 @@ class Planner {
     std::vector<std::vector<Wire>> all(derived_.orders.size);
     for (size_t order = all.size(); order-- > 0;) {
       std::vector<Wire>& wires = all[order];
-      wires.assign(derived_.orders.data[order].wires.begin(), derived_.orders.data[order].wires.end());
+      wires.assign(derived_.orders.data[order].wires.begin(),
+                   derived_.orders.data[order].wires.end());
       std::vector<bool> in_parent(order > 0 ? derived_.orders.data[order - 1].wires.size : 0);
       for (size_t i = 0; i < wires.size(); ++i) {
         if (order > 0 && wires[i].role == kValue) in_parent[wires[i].parent] = is_absent[i];
@@ -130,7 +131,8 @@ class Planner {
       const std::vector<int>& buffers = port.outputs.empty() ? port.inputs : port.outputs;
       const Span<OwTensor> tensors = TensorsIn(call_.values[value]);
       for (size_t i = 0; i < tensors.size; ++i) {
-        const Region whole{{}, Sizes(tensors.data[i].shape, tensors.data[i].shape + tensors.data[i].ndim)};
+        const Region whole{
+            {}, Sizes(tensors.data[i].shape, tensors.data[i].shape + tensors.data[i].ndim)};
         if (i >= buffers.size() || whole.size() != tape.buffers[buffers[i]].size) {
           detail::Fail(nullptr, 0, nullptr, "its tensor number ", value + 1,
                        " does not fit the others. Call it through a framework's autograd.");
@@ -161,10 +163,11 @@ class Planner {
     if (FirstUnsaved(tape.Prune(needed, keeps_whole)) == kNone) return;
     tape = unpruned;
     if (const int origin = FirstUnsaved(tape.Prune(needed)); origin != kNone) {
-      detail::Fail(nullptr, 0, nullptr, "step ", origin, " of ", derived_.forward,
-                   " needs a tensor that was not saved, since none of the build's sample calls took "
-                   "this path. Name the values that lead here under 'require', as in 'mode in [0, "
-                   "7]', and build again.");
+      detail::Fail(
+          nullptr, 0, nullptr, "step ", origin, " of ", derived_.forward,
+          " needs a tensor that was not saved, since none of the build's sample calls took "
+          "this path. Name the values that lead here under 'require', as in 'mode in [0, "
+          "7]', and build again.");
     }
   }
 
@@ -197,7 +200,8 @@ class Planner {
         const Buffer& buffer = buffers[operand.buffer];
         const int64_t bytes = std::max<int64_t>(buffer.size * opwright::ItemSize(buffer.dtype), 1);
         size_t block = 0;
-        while (block < busy_until.size() && (busy_until[block] >= i || plan_.blocks[block] != bytes))
+        while (block < busy_until.size() &&
+               (busy_until[block] >= i || plan_.blocks[block] != bytes))
           ++block;
         if (block == busy_until.size()) {
           busy_until.emplace_back();

@@ -40,7 +40,7 @@ struct Origin {
   // It has that attribute, a tensor of that shape, or that shape as a list. If it is absent, so is
   // the forward op's. -1 if there is none.
   int value;
-  Span<Piece> shape;              // if this has pieces, they give the shape
+  Span<Piece> shape;             // if this has pieces, they give the shape
   Span<opwright::DType> dtypes;  // for each combination of types
 };
 

@@ -6,7 +6,8 @@ namespace {
 
 constexpr int kMostNodes = 480;  // each may be a constant, of which a program has 512
 
-// With only the instructions of program.h, and with each value of the type that is stored or folded.
+// With only the instructions of program.h, and with each value of the type that is stored or
+// folded.
 Step Expanded(const Tape& tape, Step step) {
   if (!step.HasFunctor()) return step;
   Graph& graph = step.graph;
@@ -76,10 +77,10 @@ class Fitter {
     for (size_t i = 0; i < step.outputs.size(); ++i) {
       Step single = tape_.Slice(step, step.kind, {step.values[i]});
       const Sizes shape = ShapeOfOutput(step, int(i));
-      single.outputs = {tape_.TemporaryLike(tape_.DTypeOf(step.outputs[i]), step.outputs[i], shape)};
+      single.outputs = {
+          tape_.TemporaryLike(tape_.DTypeOf(step.outputs[i]), step.outputs[i], shape)};
       Add(single);
-      copies.push_back(
-          tape_.Copy(RegionOfOutput(step, int(i)), RegionOfOutput(single, 0).operand));
+      copies.push_back(tape_.Copy(RegionOfOutput(step, int(i)), RegionOfOutput(single, 0).operand));
     }
     for (const Step& copy : copies) Add(copy);
   }
@@ -113,8 +114,8 @@ class Fitter {
   // Its first input and its outputs are converted to and from the types that gpu.cc has code for.
   void AddWithPlainTypes(Step step) {
     if (step.kind == OW_GATHER) return steps.push_back(step);
-    const int type = step.HasFunctor() ? step.graph[step.values[0]].type
-                                       : TypeOf(tape_.DTypeOf(step.inputs[0]));
+    const int type =
+        step.HasFunctor() ? step.graph[step.values[0]].type : TypeOf(tape_.DTypeOf(step.inputs[0]));
     DType dtype = DTypeOf(IsReal(type) ? type : OW_INT64);
     if (step.kind == OW_SCATTER_ADD) dtype = tape_.DTypeOf(step.outputs[0]);
     if (step.HasFunctor()) {

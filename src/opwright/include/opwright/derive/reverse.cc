@@ -82,7 +82,8 @@ class Reversal {
       const Region region = RegionOfInput(step, int(i));
       if (IsWritten(region, number)) {
         values[i].buffer = tape_.Add(tape_.buffers[buffer].dtype, tape_.buffers[buffer].size);
-        steps.push_back(tape_.Copy({region.operand.In(values[i].buffer), region.shape}, region.operand));
+        steps.push_back(
+            tape_.Copy({region.operand.In(values[i].buffer), region.shape}, region.operand));
         steps.back().origin = step.origin;
       } else if (saved_.count(buffer)) {
         values[i].buffer = saved_.at(buffer);
@@ -212,7 +213,8 @@ class Reversal {
       sums_shape[folded] = 1;
     }
     const Operand sums = tape_.TemporaryLike(WideDType(input), model, sums_shape);
-    const bool is_direct = !IsBroadcast(input, sums_shape) && WideDType(input) == tape_.DTypeOf(input);
+    const bool is_direct =
+        !IsBroadcast(input, sums_shape) && WideDType(input) == tape_.DTypeOf(input);
     const Operand target =
         is_direct ? shadows_.Destination(input, sums_shape, gradient.is_gated) : sums;
     shadows_.Emit(tape_.Zero(RegionOf(target, sums_shape)));

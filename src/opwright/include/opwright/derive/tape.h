@@ -50,7 +50,9 @@ struct Step {
   int length_constant = kNone;  // for OW_ROWS
   int origin = 0;               // the number of the kernel's own step that this comes from
 
-  bool HasFunctor() const { return kind == OW_MAP || kind == OW_ROWS || opwright::IsReduction(kind); }
+  bool HasFunctor() const {
+    return kind == OW_MAP || kind == OW_ROWS || opwright::IsReduction(kind);
+  }
   // One that has this one's axes and origin, and nothing else.
   Step Blank(int new_kind) const;
 };

@@ -328,7 +328,8 @@ class Tracer {
           const Lowered lowered = Lower(tape, step);
           if (is_first && is_all) listing_.push_back(ProgramAsJson(tape, lowered));
           if (!step.HasFunctor() || known.size() == kMostPrograms) continue;
-          if (known.insert(lowered.digest).second) programs_.push_back(ProgramAsJson(tape, lowered));
+          if (known.insert(lowered.digest).second)
+            programs_.push_back(ProgramAsJson(tape, lowered));
         }
       }
     }
@@ -342,8 +343,9 @@ class Tracer {
   std::vector<Call> calls_;
   string failure_;  // of the first sample that the kernel refused
   bool reads_data_ = false;
-  string refusal_;             // why it cannot be derived
-  // For an argument that gets no gradient: the one whose old value it needs, the step, and its kind.
+  string refusal_;  // why it cannot be derived
+  // For an argument that gets no gradient: the one whose old value it needs, the step, and its
+  // kind.
   std::map<int, Sizes> lost_;
   std::set<int> saved_;
   std::map<int, std::set<uint64_t>> digests_;  // by combination

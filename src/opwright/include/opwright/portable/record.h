@@ -35,7 +35,8 @@ class Recording {
 // There is one for each step in a source. With `backward: auto`, the build learns from them whether
 // its sample calls have reached every step.
 struct StepMark {
-  explicit StepMark(const char* its_source) : source(its_source), next(std::exchange(first, this)) {}
+  explicit StepMark(const char* its_source)
+      : source(its_source), next(std::exchange(first, this)) {}
 
   static StepMark* first;
   const char* source;

@@ -11,7 +11,8 @@ struct NormRow {
 };
 
 template <class T>
-void Norm(Context& ctx, In<T> x, std::optional<In<T>> weight, std::optional<In<T>> bias, double eps, Out<T> out) {
+void Norm(Context& ctx, In<T> x, std::optional<In<T>> weight, std::optional<In<T>> bias, double eps,
+          Out<T> out) {
   ow::rows(ctx, NormRow{}, out, x, ow::value_or(ctx, weight, 1), ow::value_or(ctx, bias, 0), eps);
 }
 OW_KERNEL(norm, Norm);
@@ -48,12 +49,14 @@ struct AllKinks {
   template <class X>
   OW_FN auto operator()(X a, X b, X c) const {
     return ow::results(ow::minimum(a, b), ow::maximum(a, b), ow::clamp(a, b, c), ow::abs(a),
-                       ow::pow(ow::abs(a), ow::abs(b) * 2), ow::floor(a) + ow::ceil(b) + ow::round(c));
+                       ow::pow(ow::abs(a), ow::abs(b) * 2),
+                       ow::floor(a) + ow::ceil(b) + ow::round(c));
   }
 };
 
 template <class T>
-void Kinks(Context& ctx, In<T> a, In<T> b, In<T> c, Out<T> low, Out<T> high, Out<T> clamped, Out<T> size, Out<T> power, Out<T> steps) {
+void Kinks(Context& ctx, In<T> a, In<T> b, In<T> c, Out<T> low, Out<T> high, Out<T> clamped,
+           Out<T> size, Out<T> power, Out<T> steps) {
   ow::map(ctx, AllKinks{}, ow::outs(low, high, clamped, size, power, steps), a, b, c);
 }
 OW_KERNEL(kinks, Kinks);
@@ -129,7 +132,8 @@ OW_KERNEL(add_norm, AddNorm);
 struct Turn {
   template <class X>
   OW_FN auto operator()(X a, X b, X angle) const {
-    return ow::results(a * ow::cos(angle) - b * ow::sin(angle), b * ow::cos(angle) + a * ow::sin(angle));
+    return ow::results(a * ow::cos(angle) - b * ow::sin(angle),
+                       b * ow::cos(angle) + a * ow::sin(angle));
   }
 };
 

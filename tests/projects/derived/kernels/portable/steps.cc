@@ -55,8 +55,8 @@ struct Neighbours {
 template <class T>
 void Stencil(Context& ctx, In<T> x, Out<T> out) {
   const int64_t n = out.shape(0);
-  ow::map(ctx, Neighbours{}, ow::transpose(out, 0, 1), ow::narrow(x, 1, 0, n), ow::narrow(x, 1, 1, n),
-          ow::narrow(x, 1, 2, n), ow::narrow(x, 1, 0, 1));
+  ow::map(ctx, Neighbours{}, ow::transpose(out, 0, 1), ow::narrow(x, 1, 0, n),
+          ow::narrow(x, 1, 1, n), ow::narrow(x, 1, 2, n), ow::narrow(x, 1, 0, 1));
 }
 OW_KERNEL(stencil, Stencil);
 

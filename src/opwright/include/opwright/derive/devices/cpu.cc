@@ -55,7 +55,8 @@ class Interpreter {
     std::vector<int> last_use(p_.instruction_count);
     for (int i = 0; i < p_.instruction_count; ++i) {
       const OwInstruction& instruction = p_.instructions[i];
-      varies_[i] = instruction.code == OW_LOAD && p_.operands[instruction.a].role != OW_ROLE_PER_ROW;
+      varies_[i] =
+          instruction.code == OW_LOAD && p_.operands[instruction.a].role != OW_ROLE_PER_ROW;
       for (const int operand : OperandsOf(instruction)) {
         last_use[operand] = i;
         if (varies_[operand] && !opwright::IsRowReduction(instruction.code)) varies_[i] = true;
@@ -64,7 +65,8 @@ class Interpreter {
     std::vector<int> busy_until;
     for (int i = 0; i < p_.instruction_count; ++i) {
       const auto is_free = [&](int last) { return last < i; };
-      slots_[i] = int(std::find_if(busy_until.begin(), busy_until.end(), is_free) - busy_until.begin());
+      slots_[i] =
+          int(std::find_if(busy_until.begin(), busy_until.end(), is_free) - busy_until.begin());
       slot_count_ = std::max(slot_count_, slots_[i] + 1);
       busy_until.resize(slot_count_);
       busy_until[slots_[i]] = last_use[i];
