@@ -50,6 +50,7 @@ LONGEST_FIRST = [
     "test_extension_examples.py",
     "test_emulated_ops.py",
     "test_conformance.py",
+    "test_derived_devices.py",
     "test_extension_builds.py",
     "test_quant_ops.py",
     "test_sizes.py",

@@ -8,19 +8,7 @@ rms_norm:
     eps: float = 1e-6
   returns:
     out: T[..., d]
-  backward: rms_norm_grad
-
-rms_norm_grad:
-  types:
-    T: [float32, float64, float16, bfloat16]
-  args:
-    x: T[..., d]
-    weight: T[d]
-    out_grad: T[..., d]
-    eps: float
-  returns:
-    x_grad: T[..., d]
-    weight_grad: T[d]
+  backward: auto
 
 fused_add_rms_norm:
   doc: Add x to residual, then replace x with rms_norm(residual).
@@ -31,6 +19,7 @@ fused_add_rms_norm:
     residual: mut T[..., d]
     weight: T[d]
     eps: float = 1e-6
+  backward: auto
 
 layer_norm:
   doc: Give each row a mean of 0 and a variance of 1, then scale and shift it.
@@ -43,21 +32,7 @@ layer_norm:
     eps: float = 1e-5
   returns:
     out: T[..., d]
-  backward: layer_norm_grad
-
-layer_norm_grad:
-  types:
-    T: [float32, float64, float16, bfloat16]
-  args:
-    x: T[..., d]
-    weight: T[d] | None
-    bias_shape: list[int] | None
-    out_grad: T[..., d]
-    eps: float
-  returns:
-    x_grad: T[..., d]
-    weight_grad: T[d] if weight is not None
-    bias_grad: T[d] if bias_shape is not None
+  backward: auto
 
 silu_and_mul:
   doc: Multiply the SiLU of each row's first half by its second half.
@@ -67,16 +42,7 @@ silu_and_mul:
     x: T[..., 2*d]
   returns:
     out: T[..., d]
-  backward: silu_and_mul_grad
-
-silu_and_mul_grad:
-  types:
-    T: [float32, float64, float16, bfloat16]
-  args:
-    x: T[..., 2*d]
-    out_grad: T[..., d]
-  returns:
-    x_grad: T[..., 2*d]
+  backward: auto
 
 gelu:
   doc: The Gaussian error linear unit, or its approximation by tanh.
@@ -87,17 +53,7 @@ gelu:
     approximate: bool = False
   returns:
     out: T[...]
-  backward: gelu_grad
-
-gelu_grad:
-  types:
-    T: [float32, float64, float16, bfloat16]
-  args:
-    x: T[...]
-    out_grad: T[...]
-    approximate: bool
-  returns:
-    x_grad: T[...]
+  backward: auto
 
 softmax:
   doc: Turn each row into probabilities.
@@ -107,16 +63,7 @@ softmax:
     x: T[..., d]
   returns:
     out: T[..., d]
-  backward: softmax_grad
-
-softmax_grad:
-  types:
-    T: [float32, float64, float16, bfloat16]
-  args:
-    out: T[..., d]
-    out_grad: T[..., d]
-  returns:
-    x_grad: T[..., d]
+  backward: auto
 
 dropout:
   doc: |
@@ -136,6 +83,7 @@ dropout:
     out: T[*shape]
   backward: dropout_grad
 
+# A gradient by hand is an op like any other. Its arguments and results are wired by their names.
 dropout_grad:
   types:
     T: [float32, float64, float16, bfloat16]
@@ -166,6 +114,8 @@ rotary_embedding:
     - 2*pairs <= d
     - stride(query, -1) == 1
     - stride(key, -1) == 1
+  split: [tokens]
+  backward: auto
 
 get_padding_offset:
   doc: |

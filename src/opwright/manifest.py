@@ -169,7 +169,7 @@ class Manifest:
         first_line = json.dumps({"format": FORMAT, **vars(self)}, default=vars)[:-1] + ","
         return f'{first_line}\n"crc32": {zlib.crc32(first_line.encode())}}}\n'
 
-    def op(self, name: str, shown: str) -> Op:
+    def op(self, name: str, shown: str = FILE_NAME) -> Op:
         """The declaration of one op. Errors call the manifest `shown`."""
         if name not in self.ops:
             raise damaged(shown, f"it does not declare '{name}'")

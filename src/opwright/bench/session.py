@@ -25,6 +25,7 @@ from opwright.build.report import Reporter
 from opwright.dist.stage import stage
 from opwright.errors import BuildError, Error
 from opwright.frameworks.common.operator import Operator
+from opwright.manifest import Manifest
 from opwright.project.project import read_project
 from opwright.schema.model import Op
 from opwright.testing import arrays
@@ -55,6 +56,15 @@ class Timing(NamedTuple):
         return self.bytes / self.seconds / 1e9
 
 
+def _usual_ops(manifest: Manifest) -> Iterator[str]:
+    """Those that were written, and the gradients that were derived from them."""
+    for name in manifest.written_ops:
+        yield name
+        backward = manifest.op(name).backward
+        if backward in manifest.ops and manifest.ops[backward].derived_from:
+            yield backward
+
+
 class _Session:
     def __init__(
         self, folder: Path, reporter: Reporter, options: Options, ops: Sequence[str]
@@ -65,7 +75,8 @@ class _Session:
         project.check_op_names(ops)
         self.home, self.built = stage(project, options, reporter)
         manifest = self.built.manifests[0]
-        self.ops = [project.ops[name] for name in ops or manifest.written_ops]
+        project.check_op_names(ops, manifest.ops)
+        self.ops = [manifest.op(name) for name in ops or _usual_ops(manifest)]
         self.skipped = [f"{name} {reason}" for name, reason in self.built.left_out.items()]
         self.failed = False
         # On the CPU, `portable` is interpreted, so its times would say nothing.

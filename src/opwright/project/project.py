@@ -65,10 +65,13 @@ class Project:
         """Its own, and those that it extends."""
         return [self.module, *{base.module for base in self.extended.values()}]
 
-    def check_op_names(self, names: Iterable[str]) -> None:
+    def check_op_names(self, names: Iterable[str], built: Iterable[str] | None = None) -> None:
+        """Only the `built` ops tell which names `backward: auto` has added."""
+        known = list(self.ops if built is None else built)
+        stems = tuple(f"{op.name}_" for op in self.derived_ops if built is None)
         for name in names:
-            if name not in self.ops:
-                raise BuildError(f"{self.module} has no op '{name}'. {choices(name, self.ops)}")
+            if name not in known and not name.startswith(stems):
+                raise BuildError(f"{self.module} has no op '{name}'. {choices(name, known)}")
 
 
 def read_project(folder: Path) -> Project:

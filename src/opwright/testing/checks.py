@@ -56,7 +56,9 @@ _STRAY_READ = (
 def operators_of(modules: Sequence[str]) -> dict[str, Operator]:
     operators: dict[str, Operator] = {}
     for module in map(importlib.import_module, modules):
-        operators |= {name: operator_of(getattr(module, name)) for name in module.__all__}
+        # Not `__all__`, which leaves out the derived ops.
+        functions = {name: value for name, value in vars(module).items() if _native.bound_op(value)}
+        operators |= {name: operator_of(function) for name, function in functions.items()}
     return operators
 
 

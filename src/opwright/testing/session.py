@@ -68,12 +68,15 @@ def _read_testable(folder: Path, ops: Sequence[str]) -> Project:
     return project
 
 
-def _with_gradient_ops(names: Sequence[str], project: Project, manifest: Manifest) -> list[str]:
+def _with_gradient_ops(names: Sequence[str], manifest: Manifest) -> list[str]:
+    """The second order of `backward: auto` is left out, unless it is named."""
     ops = list(names)
     for name in ops:  # it grows as it is walked
-        for derived in (project.ops[name].backward, project.ops[name].jvp):
-            if derived and derived in manifest.ops and derived not in ops:
-                ops.append(derived)
+        op = manifest.op(name)
+        for later in (op.backward, op.jvp):
+            is_wanted = later in manifest.ops and not manifest.ops[name].derived_from
+            if later and is_wanted and later not in ops:
+                ops.append(later)
     return ops
 
 
@@ -115,7 +118,8 @@ class Session:
         manifest = built.manifests[0]
         self.folder = folder
         self.seed = seed
-        self.ops = _with_gradient_ops(ops or manifest.written_ops, project, manifest)
+        project.check_op_names(ops, manifest.ops)
+        self.ops = _with_gradient_ops(ops or manifest.written_ops, manifest)
         if only_case is not None:  # its gradient op numbers other cases
             self.ops = self.ops[:1]
         self.progress = progress or Progress(reporter.say)

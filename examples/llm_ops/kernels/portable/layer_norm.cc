@@ -35,39 +35,4 @@ void LayerNorm(ow::Context& ctx, ow::In<T> x, std::optional<ow::In<T>> weight,
            ow::value_or(ctx, weight, 1), ow::value_or(ctx, bias, 0), eps);
 }
 
-struct RowGradient {
-  template <class X, class F, class W, class G, class S>
-  OW_FN auto operator()(X x, F first, W weight, G out_grad, S eps) const {
-    const auto moved = ow::keep(x - first);
-    const auto mean = ow::mean(moved);
-    const auto centred = moved - mean;
-    const auto scale = ow::rsqrt(ow::mean(centred * centred) + eps);
-    const auto pull = out_grad * weight;
-    const auto along = ow::mean(pull * centred) * scale * scale;
-    return ow::results((pull - ow::mean(pull) - centred * along) * scale, mean, scale);
-  }
-};
-
-struct WeightTerm {
-  template <class X, class S>
-  OW_FN auto operator()(X x, X first, S mean, S scale, X out_grad) const {
-    return (x - first - mean) * scale * out_grad;
-  }
-};
-
-template <class T>
-void LayerNormGrad(ow::Context& ctx, ow::In<T> x, std::optional<ow::In<T>> weight,
-                   std::optional<ow::List<int64_t>>, ow::In<T> out_grad, double eps,
-                   ow::Out<T> x_grad, std::optional<ow::Out<T>> weight_grad,
-                   std::optional<ow::Out<T>> bias_grad) {
-  const auto first = FirstOfRows(ctx, x);
-  const auto mean = ow::temporary_per_row<ow::Compute<T>>(ctx, x);
-  const auto scale = ow::temporary_per_row<ow::Compute<T>>(ctx, x);
-  ow::rows(ctx, RowGradient{}, ow::outs(x_grad, mean, scale), x, ow::per_row(first),
-           ow::value_or(ctx, weight, 1), out_grad, eps);
-  if (weight_grad) ow::sum_to(ctx, WeightTerm{}, *weight_grad, x, first, mean, scale, out_grad);
-  if (bias_grad) ow::sum_to(ctx, ow::same, *bias_grad, out_grad);
-}
-
 OW_KERNEL(layer_norm, LayerNorm);
-OW_KERNEL(layer_norm_grad, LayerNormGrad);

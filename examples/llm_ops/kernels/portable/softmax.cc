@@ -13,17 +13,4 @@ void Softmax(ow::Context& ctx, ow::In<T> x, ow::Out<T> out) {
   ow::rows(ctx, SoftmaxRow{}, out, x);
 }
 
-struct RowGradient {
-  template <class X, class G>
-  OW_FN auto operator()(X out, G out_grad) const {
-    return out * (out_grad - ow::sum(out * out_grad));
-  }
-};
-
-template <class T>
-void SoftmaxGrad(ow::Context& ctx, ow::In<T> out, ow::In<T> out_grad, ow::Out<T> x_grad) {
-  ow::rows(ctx, RowGradient{}, x_grad, out, out_grad);
-}
-
 OW_KERNEL(softmax, Softmax);
-OW_KERNEL(softmax_grad, SoftmaxGrad);

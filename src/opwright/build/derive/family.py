@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from opwright.build.derive.checks import cannot_derive, has_gradient
 from opwright.build.derive.declarations import derivative, redeclared
-from opwright.build.derive.programs import describe
+from opwright.build.derive.listing import describe
 from opwright.build.derive.samples import values_of
 from opwright.build.derive.shapes import Piece
 from opwright.build.derive.tracing import Trace
@@ -69,16 +69,8 @@ class Family:
         gradient = self.members[0].op
         taken = {arg.name for arg in gradient.args if arg.tensor}
         saved = [param.name for param in values_of(self.traced) if param.name in taken]
-        names = dict(self.trace.buffer_names)
-        lines = [f"saves: {', '.join(saved) or 'nothing'}"]
-        for program in self.trace.listing:
-            for operand in program.operands:
-                if operand.buffer >= 0:
-                    names.setdefault(
-                        operand.buffer, f"t{len(names) - len(self.trace.buffer_names)}"
-                    )
-            lines += describe(program, names)
-        return lines
+        steps = describe(self.trace.listing, self.trace.buffer_names)
+        return [f"saves: {', '.join(saved) or 'nothing'}", *steps]
 
 
 def _saved(forward: Op, trace: Trace) -> list[Param]:

@@ -27,6 +27,7 @@ _SIGNS = {
     "not": "~",
     "negate": "-",
 }
+_BINDING = {"add": 1, "subtract": 1, "multiply": 2, "divide": 2}
 _FUNCTIONS = {"row_sum": "sum", "row_max": "amax", "row_min": "amin", "random": "random_bits"}
 _BINARY = {*_SIGNS, "minimum", "maximum", "pow", "floor_divide", "random"} - {"not", "negate"}
 
@@ -35,6 +36,7 @@ class Operand(NamedTuple):
     dtype: str
     role: int
     buffer: int
+    offset: int  # of a view that is only a part of its buffer, and otherwise -1
 
 
 class Node(NamedTuple):
@@ -58,6 +60,7 @@ class Program:
     nodes: list[Node]
     stored: list[int]  # the node for each output
     literals: list[int | None]  # each constant's bits as a double, if no call changes it
+    lengths: list[bool]  # whether each constant is the length of a row
 
     def cone(self, roots: Iterable[int], leaves: Iterable[int] = ()) -> list[int]:
         """The nodes that `roots` are computed from, in order. It does not look past `leaves`."""
@@ -76,7 +79,7 @@ class Program:
 def read_program(written: Mapping[str, Any]) -> Program:
     """From the JSON that tracer.cc writes."""
     names = list(DTYPES)
-    operands = [Operand(names[dtype], role, buffer) for dtype, role, buffer in written["operands"]]
+    operands = [Operand(names[dtype], *rest) for dtype, *rest in written["operands"]]
     nodes: list[Node] = []
     stored = []
     for code_number, type_number, a, b, c in written["instructions"]:
@@ -99,6 +102,7 @@ def read_program(written: Mapping[str, Any]) -> Program:
         nodes,
         stored,
         written["literals"],
+        list(map(bool, written["lengths"])),
     )
 
 
@@ -118,25 +122,40 @@ class Expressions:
         return self.conversion(dtype, operand)
 
     def constant(self, node: Node) -> str:
+        if self.program.lengths[node.number]:
+            return "length"
         literal = self.program.literal(node)
         return f"c{node.number}" if literal is None else f"{literal:g}"
 
-    def of(self, number: int, is_operand: bool = False) -> str:
+    def of(self, number: int) -> str:
         if number in self.names:
             return self.names[number]
         node = self.program.nodes[number]
         if node.code == "constant":
             return self.constant(node)
         if sign := _SIGNS.get(node.code):
-            operands = [self.of(operand, is_operand=True) for operand in node.operands]
-            text = f" {sign} ".join(operands) if len(operands) == 2 else sign + operands[0]
-            return f"({text})" if is_operand else text
+            *left, right = node.operands
+            written = [f"{self._operand(operand, node, is_left=True)} " for operand in left]
+            space = " " if left else ""
+            return f"{''.join(written)}{sign}{space}{self._operand(right, node, is_left=False)}"
         inside = ", ".join(map(self.of, node.operands))
         if node.code == "cast":
             return self.conversion(node.type, inside)
         if node.code.startswith("as_"):
             return self.rounding(node.code.removeprefix("as_"), inside)
         return f"{self.namespace}{_FUNCTIONS.get(node.code, node.code)}({inside})"
+
+    def _operand(self, number: int, user: Node, is_left: bool) -> str:
+        """In brackets, unless it is plain or school arithmetic says that it goes first."""
+        text = self.of(number)
+        code = self.program.nodes[number].code
+        if number in self.names or code not in _SIGNS:
+            return text
+        if code in _BINDING and user.code in _BINDING:
+            margin = _BINDING[code] - _BINDING[user.code]
+            if margin > 0 or (margin == 0 and is_left):
+                return text
+        return f"({text})"
 
     def definitions(self, roots: list[int]) -> Iterator[tuple[str, str]]:
         """Names each node that `roots` use more than once, and gives that with its expression."""
@@ -149,18 +168,3 @@ class Expressions:
     def define(self, number: int, expression: str) -> tuple[str, str]:
         self.names[number] = f"v{number}"
         return self.names[number], expression
-
-
-def describe(program: Program, names: Mapping[int, str]) -> Iterator[str]:
-    """Lines for `opwright where`. `names` has that of each buffer."""
-    shown = [names.get(operand.buffer, "index") for operand in program.operands]
-    outputs = shown[: program.output_count]
-    if not program.stored:
-        yield f"{program.kind}: {', '.join(outputs)} from {', '.join(shown[len(outputs) :])}"
-        return
-    yield f"{program.kind}:"
-    loads = {n: shown[node.number] for n, node in enumerate(program.nodes) if node.code == "load"}
-    expressions = Expressions(program, loads)
-    yield from (f"  {name} = {text}" for name, text in expressions.definitions(program.stored))
-    for output, node in zip(outputs, program.stored, strict=True):
-        yield f"  {output} = {expressions.of(node)}"

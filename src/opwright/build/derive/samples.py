@@ -83,6 +83,8 @@ def _calls(op: Op, source_text: str, infer: Infer) -> Iterator[_Call]:
         rng = random.Random(0)
         drawn = (draw(op, combination, rng, style, infer) for style in _USUAL)
         usual = list(filter(None, drawn))
+        if usual and is_valid(op, plain := _with_defaults(op, usual[0]), infer):
+            usual[0] = plain  # `opwright where` shows the first
         yield from (_Call(sample, is_usual=True) for sample in usual)
         for sample in usual[:1]:
             variants = _with_other_attributes(op, sample, source_text)
@@ -90,6 +92,11 @@ def _calls(op: Op, source_text: str, infer: Infer) -> Iterator[_Call]:
         for style in _UNUSUAL:
             if unusual := draw(op, combination, rng, style, infer, attempts=10):
                 yield _Call(unusual, is_usual=False)
+
+
+def _with_defaults(op: Op, sample: Sample) -> Sample:
+    defaults = {arg.name: arg.default for arg in op.args if arg.has_default and not arg.tensor}
+    return sample._replace(attributes=sample.attributes | defaults)
 
 
 def _with_other_attributes(op: Op, sample: Sample, source_text: str) -> Iterator[_Call]:

@@ -25,15 +25,16 @@ _HEAD = """\
 namespace ow::derive {
 namespace {
 """
-_TAIL = "}  // namespace\n}  // namespace ow::derive\n"
 
 
 def source_text(source: SourceFile, families: Sequence[Family]) -> str:
     parts = [_HEAD, _programs(families)]
     members = [(family, member) for family in families for member in family.members]
-    for number, (family, member) in enumerate(members):
-        parts.append(_Kernel(number, family, member).text(source))
-    return "\n".join([*parts, _TAIL])
+    kernels = [_Kernel(number, *member) for number, member in enumerate(members)]
+    parts += [kernel.tables() for kernel in kernels]
+    parts.append("}  // namespace\n")  # in which nvcc would call the records unused
+    parts += [kernel.record(source) for kernel in kernels]
+    return "\n".join([*parts, "}  // namespace ow::derive\n"])
 
 
 def _programs(families: Sequence[Family]) -> str:
@@ -138,26 +139,28 @@ class _Kernel:
         is_forward_mode = "true" if member.mode is Mode.FORWARD else "false"
         return f"{{{is_forward_mode}, {self.array('Wire', self.wires(member))}}}"
 
-    def text(self, source: SourceFile) -> str:
+    def tables(self) -> str:
         forward = self.family.traced
-        op = self.member.op
+        members = filter(None, [self.member.parent, self.member])
         origins = self.array("Origin", map(self.origin, values_of(forward)))
-        orders = self.array(
-            "Order", map(self.order, filter(None, [self.member.parent, self.member]))
-        )
-        combinations = sum(1 << combination for combination in self.family.trace.combinations)
-        bits = ", ".join(
-            map(str, combinations.to_bytes(combinations.bit_length() // 8 + 1, "little"))
-        )
-        place = next(use.at for use in source.registrations if use.op == forward.name)
-        file, _, line = place.rpartition(":")
+        orders = self.array("Order", map(self.order, members))
         name = self.prefix
         return (
-            f"// {op.name}\n{''.join(self.arrays)}"
+            f"// {self.member.op.name}\n{''.join(self.arrays)}"
             f"constexpr Derived {name}{{\n"
             f"    {c_string(forward.name)}, {origins}, {orders}, kCompiled}};\n"
             f"void Run_{name}(OwCall* call) {{ Run({name}, call); }}\n"
-            f"OW_DETAIL_KEPT constexpr OwKernel {name}_record = {{\n"
+        )
+
+    def record(self, source: SourceFile) -> str:
+        op = self.member.op
+        mask = sum(1 << combination for combination in self.family.trace.combinations)
+        bits = ", ".join(map(str, mask.to_bytes(mask.bit_length() // 8 + 1, "little")))
+        place = next(use.at for use in source.registrations if use.op == self.family.traced.name)
+        file, _, line = place.rpartition(":")
+        name = self.prefix
+        return (
+            f"OW_DETAIL_KEPT static constexpr OwKernel {name}_record = {{\n"
             f"    OW_ABI_VERSION, sizeof(OwKernel), &Run_{name}, 0x{signature_hash(op)}u, {line},\n"
             f"    OW_X86_LEVEL, {{{{{bits}}}}}, {c_string(op.name)}, {c_string(file)}, "
             f"{c_string(source.path)}}};\n"

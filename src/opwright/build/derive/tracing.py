@@ -29,6 +29,7 @@ from opwright.util.files import read_text
 ENGINE = ("portable/plan.cc", "portable/record.cc", "derive/engine.cc")
 FOR_PLUGINS = "derive/devices/plugin.cc"
 _PORT_SUFFIXES = ("", "_grad", "_grad")  # of each value's three ports
+_INCOMING = 1
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,8 @@ def _trace(op: Op, written: Mapping[str, Any], is_complete: bool) -> Trace:
     buffer_names: dict[int, str] = {}
     for port, buffers in enumerate(written["ports"]):
         value, role = divmod(port, len(_PORT_SUFFIXES))
-        buffer_names |= dict.fromkeys(buffers, values[value].name + _PORT_SUFFIXES[role])
+        suffix = _PORT_SUFFIXES[role] + ("_in" if values[value].mut and role == _INCOMING else "")
+        buffer_names |= dict.fromkeys(buffers, values[value].name + suffix)
     return Trace(
         combinations=written["combinations"],
         failure=written["failure"],

@@ -67,7 +67,9 @@ def check_framework(checks: Checks, case: Case, name: str, compiled: bool) -> No
                 elif value is not None:
                     copies[slot] = value.clone()
                 written.append(copies[slot])
-        return written, in_place(copies)
+        # torch.compile would skip a call of `in_place`, which lies in opwright's own folder.
+        named = dict(zip(names, copies[count:], strict=True))
+        return written, target(*copies[:count], **named, **keywords)
 
     function = on_copies if driver.needs_copies(op, inputs) else in_place
     how = f"compiled by {name}" if compiled else f"in {name}"

@@ -8,6 +8,7 @@ import paddle
 
 from opwright.backends.base import Device
 from opwright.backends.cpu import CPU
+from opwright.frameworks.paddle import compat
 from opwright.schema.dtypes import DTYPES
 from opwright.schema.model import Op
 from opwright.testing.drivers.base import Driver, Function, convertible
@@ -35,10 +36,15 @@ class Paddle(Driver):
         has_sparse = any(param.csr for param in op.args + op.results)
         if has_sparse or not all(result.tensor for result in op.results):
             return function  # a static graph cannot hold it
-        paddle.jit.not_to_static(function)
+
+        def with_writes(args: list[Any]) -> Any:
+            """to_static finds a written tensor's new value only in the code that it converts."""
+            return paddle.utils.map_structure(compat.convert_load, function(args))
+
+        paddle.jit.not_to_static(with_writes)
 
         def model(args: list[Any]) -> Any:
-            return function(args)
+            return with_writes(args)
 
         compiled: Function = paddle.jit.to_static(model, full_graph=True)
         return compiled

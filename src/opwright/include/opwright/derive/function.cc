@@ -1,5 +1,5 @@
 #include <opwright/derive/function.h>
-#include <opwright/derive/reverse.h>
+#include <opwright/derive/rules/reverse.h>
 
 namespace ow::derive {
 namespace {

@@ -236,8 +236,8 @@ void Execute(const Plan& plan, const std::vector<OwConstant>& given, OwCall* cal
           static_cast<char*>(start) + operand.offset * (program.operands[i].dtype.bits / 8);
     }
     constants.clear();
-    for (const auto& [number, literal] : lowered.constants)
-      constants.push_back(number == kNone ? literal : given[number]);
+    for (const Lowered::Constant& constant : lowered.constants)
+      constants.push_back(constant.number == kNone ? constant.literal : given[constant.number]);
     program.instructions = lowered.instructions.data();
     program.constants = constants.data();
     OW_LOG(2, "ow::", opwright::KindName(program.kind), compiled ? ", compiled" : ", recorded");

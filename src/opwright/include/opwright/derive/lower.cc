@@ -178,6 +178,7 @@ void LowerGraph(const Step& step, Lowered& lowered) {
     } else {
       emit(OW_CONSTANT, node.type, int(lowered.constants.size()));
       Lowered::Constant& constant = lowered.constants.emplace_back();
+      constant.is_length = node.code == kLength;
       constant.number = node.code == kLiteral ? kNone : node.number;
       constant.literal.real = node.literal;  // an integer's only literal is 0, which has these bits
     }

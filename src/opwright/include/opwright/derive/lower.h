@@ -13,6 +13,7 @@ struct Lowered {
   struct Constant {
     int number;  // among the call's, or kNone for `literal`
     OwConstant literal;
+    bool is_length;  // of a row
   };
 
   OwProgram program;  // without its addresses, instructions and constants

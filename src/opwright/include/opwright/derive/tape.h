@@ -63,6 +63,9 @@ struct Region {
   Sizes shape;
 
   int64_t size() const;
+  bool operator==(const Region& other) const {
+    return operand == other.operand && shape == other.shape;
+  }
 };
 
 Sizes ShapeOfOutput(const Step& step, int output);

@@ -134,22 +134,38 @@ string Numbers(const Items& items) {
   return ListOf(items, [](auto number) { return to_string(number); });
 }
 
-string ProgramAsJson(const Tape& tape, const Lowered& lowered) {
-  const auto operand = [&](const Operand& of) {
-    return Numbers(Sizes{tape.DTypeOf(of), of.role, of.buffer});
-  };
+// The last number is the offset of a view that is only a part of its buffer, and otherwise -1.
+string OperandsAsJson(const Tape& tape, const Step& step) {
+  std::vector<Region> regions;
+  for (size_t i = 0; i < step.outputs.size(); ++i) regions.push_back(RegionOfOutput(step, int(i)));
+  for (size_t i = 0; i < step.inputs.size(); ++i) regions.push_back(RegionOfInput(step, int(i)));
+  std::vector<Sizes> operands;
+  for (size_t i = 0; i < regions.size(); ++i) {
+    const size_t outputs = step.outputs.size();
+    const Operand& operand = i < outputs ? step.outputs[i] : step.inputs[i - outputs];
+    const bool is_part = operand.buffer != kNone && !tape.Covers(regions[i]);
+    operands.push_back(
+        {tape.DTypeOf(operand), operand.role, operand.buffer, is_part ? operand.offset : -1});
+  }
+  return ListOf(operands, Numbers<Sizes>);
+}
+
+string ProgramAsJson(const Tape& tape, const Step& step) {
+  const Lowered lowered = Lower(tape, step);
   const auto instruction = [](OwInstruction of) {
     return Numbers(Sizes{of.code, of.type, of.a, of.b, of.c});
   };
   const auto constant = [](const Lowered::Constant& of) {
     return of.number == kNone ? to_string(of.literal.integer) : "null";
   };
+  const auto is_length = [](const Lowered::Constant& of) { return to_string(of.is_length); };
   return "{\"digest\":" + to_string(lowered.digest) +
          ",\"kind\":" + to_string(lowered.program.kind) +
          ",\"output_count\":" + to_string(lowered.program.output_count) +
-         ",\"operands\":" + ListOf(lowered.operands, operand) +
+         ",\"operands\":" + OperandsAsJson(tape, step) +
          ",\"instructions\":" + ListOf(lowered.instructions, instruction) +
-         ",\"literals\":" + ListOf(lowered.constants, constant) + "}";
+         ",\"literals\":" + ListOf(lowered.constants, constant) +
+         ",\"lengths\":" + ListOf(lowered.constants, is_length) + "}";
 }
 
 // A rough measure of a tape's work for each element.
@@ -325,11 +341,10 @@ class Tracer {
       tape.Prune(wanted, keeps_whole);
       for (const Step& whole : tape.steps) {
         for (const Step& step : Fit(tape, whole, false)) {
-          const Lowered lowered = Lower(tape, step);
-          if (is_first && is_all) listing_.push_back(ProgramAsJson(tape, lowered));
+          if (is_first && is_all) listing_.push_back(ProgramAsJson(tape, step));
           if (!step.HasFunctor() || known.size() == kMostPrograms) continue;
-          if (known.insert(lowered.digest).second)
-            programs_.push_back(ProgramAsJson(tape, lowered));
+          if (known.insert(Lower(tape, step).digest).second)
+            programs_.push_back(ProgramAsJson(tape, step));
         }
       }
     }

@@ -2,8 +2,8 @@
 //
 // Both multiply a value out into a polynomial, in which a sum over a row is linear. Whatever is not
 // a sum, product or quotient stands in it as a variable.
-#ifndef OPWRIGHT_DERIVE_ALGEBRA_H_
-#define OPWRIGHT_DERIVE_ALGEBRA_H_
+#ifndef OPWRIGHT_DERIVE_RULES_ALGEBRA_H_
+#define OPWRIGHT_DERIVE_RULES_ALGEBRA_H_
 
 #include <opwright/derive/tape.h>
 
@@ -13,7 +13,11 @@ namespace ow::derive {
 int SumOverRow(Step& step, int node);
 
 // Whether its terms all cancel, as do those of the gradient of the maximum that softmax subtracts.
-bool Cancels(Step& step, int node);
+// `stored` maps a node to a load that has its value.
+bool Cancels(Step& step, int node, const std::map<int, int>& stored);
+
+// Whether `node` is computed without any load but `stored` and those in `given`.
+bool LoadsOnly(const Graph& graph, int node, int stored, const std::vector<int>& given);
 
 // `node` as a function of `stored`, which has the value of `result`, and of the nodes in `given`.
 // kNone if it needs more than those. With it, softmax's gradient reads its result and calls no exp.
@@ -21,4 +25,4 @@ int InTermsOf(Step& step, int node, int result, int stored, const std::vector<in
 
 }  // namespace ow::derive
 
-#endif  // OPWRIGHT_DERIVE_ALGEBRA_H_
+#endif  // OPWRIGHT_DERIVE_RULES_ALGEBRA_H_

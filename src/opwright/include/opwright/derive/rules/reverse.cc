@@ -1,6 +1,6 @@
-#include <opwright/derive/adjoints.h>
-#include <opwright/derive/reverse.h>
-#include <opwright/derive/shadows.h>
+#include <opwright/derive/rules/adjoints.h>
+#include <opwright/derive/rules/reverse.h>
+#include <opwright/derive/rules/shadows.h>
 #include <opwright/detail/failure.h>
 
 namespace ow::derive {
@@ -107,11 +107,13 @@ class Reversal {
       has_gradient = true;
     }
     if (!has_gradient) return;
+    std::map<int, std::vector<Region>> overwritten;  // by buffer
     for (size_t i = 0; i < outputs.size() && step.kind != OW_SCATTER_ADD; ++i) {
       const Region region = RegionOfOutput(step, int(i));
       if (tape_.buffers[region.operand.buffer].is_input || IsWritten(region, 0, number))
-        shadows_.Forget(region);
+        overwritten[region.operand.buffer].push_back(region);
     }
+    for (const auto& [buffer, regions] : overwritten) shadows_.Forget(buffer, regions);
     if (step.kind == OW_MAP || step.kind == OW_ROWS || step.kind == OW_SUM_TO)
       return ThroughFunctor(step, Differentiate(tape_, step, values, outputs));
     if (!outputs[0].gradient || step.inputs.empty() || !IsReal(step.inputs[0])) return;

@@ -1,4 +1,4 @@
-#include <opwright/derive/algebra.h>
+#include <opwright/derive/rules/algebra.h>
 
 #include <algorithm>
 
@@ -133,7 +133,20 @@ int SumOverRow(Step& step, int node) {
   return graph.Apply(OW_ROW_SUM, node);
 }
 
-bool Cancels(Step& step, int node) { return Expander(step)(node).empty(); }
+bool Cancels(Step& step, int node, const std::map<int, int>& stored) {
+  Expander expand(step);
+  for (const auto& [computed, loaded] : stored) expand.Define(loaded, expand(computed));
+  return expand(node).empty();
+}
+
+bool LoadsOnly(const Graph& graph, int node, int stored, const std::vector<int>& given) {
+  const std::vector<bool> cone = graph.Cone(node);
+  for (int i = 0; i <= node; ++i) {
+    const bool is_given = i == stored || std::count(given.begin(), given.end(), i);
+    if (cone[i] && graph[i].code == OW_LOAD && !is_given) return false;
+  }
+  return true;
+}
 
 int InTermsOf(Step& step, int node, int result, int stored, const std::vector<int>& given) {
   Graph& graph = step.graph;
@@ -157,14 +170,10 @@ int InTermsOf(Step& step, int node, int result, int stored, const std::vector<in
   const Polynomial polynomial = expand(node);
   if (polynomial.empty()) return kNone;
   const int rewritten = NodeOf(graph, graph[node].type, polynomial);
-  const std::vector<bool> cone = graph.Cone(rewritten);
-  for (int i = 0; i <= rewritten; ++i) {
-    if (!cone[i]) continue;
-    const bool is_given = i == stored || std::count(given.begin(), given.end(), i);
-    // The factor that was divided by may be 0, so none of it may be left.
-    if (graph[i].code == OW_DIVIDE || (graph[i].code == OW_LOAD && !is_given)) return kNone;
-  }
-  return rewritten;
+  // The factor that was divided by may be 0, so none of it may be left.
+  const auto is_quotient = [](const Node& part) { return part.code == OW_DIVIDE; };
+  if (graph.Count(rewritten, is_quotient) > 0) return kNone;
+  return LoadsOnly(graph, rewritten, stored, given) ? rewritten : kNone;
 }
 
 }  // namespace ow::derive

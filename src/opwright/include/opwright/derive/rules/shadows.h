@@ -3,8 +3,8 @@
 // A buffer's shadow has its layout, so the gradient of a view is the same view of the shadow. A
 // step writes there directly if nothing has yet, and a shadow is zeroed only if some of it would
 // otherwise stay unwritten.
-#ifndef OPWRIGHT_DERIVE_SHADOWS_H_
-#define OPWRIGHT_DERIVE_SHADOWS_H_
+#ifndef OPWRIGHT_DERIVE_RULES_SHADOWS_H_
+#define OPWRIGHT_DERIVE_RULES_SHADOWS_H_
 
 #include <opwright/derive/tape.h>
 
@@ -24,8 +24,8 @@ class Shadows {
   int Read(int buffer);
   // The same, in a buffer that the tape itself writes.
   int Result(int buffer);
-  // The earlier values of a region were overwritten, so they start with no gradient.
-  void Forget(const Region& region);
+  // One step overwrote these regions of a buffer, so their earlier values start with no gradient.
+  void Forget(int buffer, const std::vector<Region>& regions);
 
   // Where a step may write a gradient for `operand`. `Flush` then adds those that must be added.
   Operand Destination(const Operand& operand, const Sizes& shape, bool is_gated);
@@ -43,6 +43,7 @@ class Shadows {
     bool is_gated = false;
     bool is_complete = false;  // each element has a value
     std::vector<Region> written;
+    std::vector<Region> forgotten = {};  // they count as zeros, but have not been zeroed
   };
 
   Shadow& Of(int buffer);
@@ -57,4 +58,4 @@ class Shadows {
 
 }  // namespace ow::derive
 
-#endif  // OPWRIGHT_DERIVE_SHADOWS_H_
+#endif  // OPWRIGHT_DERIVE_RULES_SHADOWS_H_

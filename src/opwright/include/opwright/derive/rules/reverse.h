@@ -1,6 +1,6 @@
 // Reverse-mode differentiation of a tape. Forward mode and higher orders apply it again.
-#ifndef OPWRIGHT_DERIVE_REVERSE_H_
-#define OPWRIGHT_DERIVE_REVERSE_H_
+#ifndef OPWRIGHT_DERIVE_RULES_REVERSE_H_
+#define OPWRIGHT_DERIVE_RULES_REVERSE_H_
 
 #include <opwright/derive/tape.h>
 
@@ -14,4 +14,4 @@ std::vector<int> Reverse(Tape& tape, const std::map<int, int>& seeds,
 
 }  // namespace ow::derive
 
-#endif  // OPWRIGHT_DERIVE_REVERSE_H_
+#endif  // OPWRIGHT_DERIVE_RULES_REVERSE_H_

@@ -1,6 +1,6 @@
 // At ties and kinks, each rule gives what torch's function of that name gives.
-#include <opwright/derive/adjoints.h>
-#include <opwright/derive/algebra.h>
+#include <opwright/derive/rules/adjoints.h>
+#include <opwright/derive/rules/algebra.h>
 #include <opwright/detail/failure.h>
 
 namespace ow::derive {
@@ -79,7 +79,7 @@ class ChainRule {
     Adjoint total = direct_[node];
     if (const Adjoint terms = from_rows_[node]; terms.node != kNone) {
       Add(total, {SumOverRow(step_, terms.node), terms.is_gated});
-      if (Cancels(step_, total.node)) return {};
+      if (Cancels(step_, total.node, stored_)) return {};
     }
     return total;
   }
@@ -88,7 +88,7 @@ class ChainRule {
     const auto is_strong = [](const Node& node) { return node.code == kStrongMultiply; };
     if (graph_.Count(adjoint.node, is_strong) > 0) return adjoint;
     for (const auto& [computed, stored] : stored_) {
-      if (stored <= adjoint.node && graph_.Cone(adjoint.node)[stored]) continue;  // it is used
+      if (LoadsOnly(graph_, adjoint.node, stored, gradients_)) continue;
       const int rewritten = InTermsOf(step_, adjoint.node, computed, stored, gradients_);
       if (rewritten != kNone) return {rewritten, adjoint.is_gated};
     }

@@ -1,6 +1,6 @@
 // The chain rule within one functor.
-#ifndef OPWRIGHT_DERIVE_ADJOINTS_H_
-#define OPWRIGHT_DERIVE_ADJOINTS_H_
+#ifndef OPWRIGHT_DERIVE_RULES_ADJOINTS_H_
+#define OPWRIGHT_DERIVE_RULES_ADJOINTS_H_
 
 #include <opwright/derive/tape.h>
 
@@ -35,4 +35,4 @@ Adjoints Differentiate(const Tape& tape, const Step& forward, const std::vector<
 
 }  // namespace ow::derive
 
-#endif  // OPWRIGHT_DERIVE_ADJOINTS_H_
+#endif  // OPWRIGHT_DERIVE_RULES_ADJOINTS_H_

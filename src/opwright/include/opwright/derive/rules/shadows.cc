@@ -1,4 +1,4 @@
-#include <opwright/derive/shadows.h>
+#include <opwright/derive/rules/shadows.h>
 
 #include <algorithm>
 
@@ -25,6 +25,9 @@ int Shadows::Read(int buffer) {
   if (!shadow.is_complete && written < tape_.buffers[buffer].size)
     zeroings_.push_back(tape_.Zero(tape_.Whole(shadow.buffer)));
   shadow.is_complete = true;
+  for (const Region& region : shadow.forgotten)
+    Emit(tape_.Zero({region.operand.In(shadow.buffer), region.shape}));
+  shadow.forgotten.clear();
   return shadow.buffer;
 }
 
@@ -43,15 +46,16 @@ int Shadows::Result(int buffer) {
 }
 
 // The step that overwrote it has yet to read the shadow, so that is left as it is.
-void Shadows::Forget(const Region& region) {
-  const int buffer = region.operand.buffer;
+void Shadows::Forget(int buffer, const std::vector<Region>& regions) {
   if (IsZero(buffer)) return;
-  if (tape_.Covers(region)) {
+  int64_t size = 0;
+  for (const Region& region : regions) size += region.size();
+  if (size >= tape_.buffers[buffer].size) {
     shadows_.erase(buffer);
     return;
   }
   MakeWritable(buffer);
-  Emit(tape_.Zero({region.operand.In(Of(buffer).buffer), region.shape}));
+  Of(buffer).forgotten = regions;
 }
 
 Operand Shadows::Destination(const Operand& operand, const Sizes& shape, bool is_gated) {
@@ -59,6 +63,11 @@ Operand Shadows::Destination(const Operand& operand, const Sizes& shape, bool is
   Shadow& shadow = Of(operand.buffer);
   shadow.is_gated |= is_gated;
   const Region region = RegionOf(operand, shape);
+  for (auto other = shadow.forgotten.begin(); other != shadow.forgotten.end(); ++other) {
+    if (!(*other == region)) continue;
+    shadow.forgotten.erase(other);
+    return operand.In(shadow.buffer);
+  }
   const auto overlaps = [&](const Region& other) { return MayOverlap(region, other); };
   if (std::none_of(shadow.written.begin(), shadow.written.end(), overlaps)) {
     shadow.written.push_back(region);
