@@ -16,6 +16,7 @@ import subprocess
 import sys
 
 import torch
+import torch._functorch.config
 from kernels import again_on_one_core_and_all, microseconds
 from workloads import HERE, IN_TORCH, PROJECTS, arguments, print_header, print_row, size
 
@@ -40,7 +41,13 @@ def gradient_call(ops, name, args, out_grad):
 def backward_pass(function, args, out_grad):
     inputs = [arg.clone().requires_grad_() for arg in args]
     out = function(*inputs)
-    return functools.partial(torch.autograd.grad, out, inputs, out_grad, retain_graph=True)
+
+    def run():
+        for tensor in inputs:
+            tensor.grad = None
+        out.backward(out_grad, retain_graph=True)
+
+    return run
 
 
 def time_gradients(options):

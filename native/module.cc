@@ -13,6 +13,7 @@
 #include "devices/sealed.h"
 #include "graph/graph.h"
 #include "graph/py_layer.h"
+#include "graph/torch_function.h"
 #include "graph/xla.h"
 #include "observe/trace.h"
 #include "observe/watch.h"
@@ -233,6 +234,7 @@ PyMODINIT_FUNC PyInit__native() {
     AddDevices(module);
     AddSealedDevice(module);
     AddPyLayers(module);
+    AddTorchFunctions(module);
     AddWatching(module);
     return module;
   });

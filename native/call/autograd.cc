@@ -2,16 +2,14 @@
 #include "call/eager.h"
 #include "call/values.h"
 #include "graph/py_layer.h"
+#include "graph/torch_function.h"
 
 namespace opwright {
 
-// For an op with one result and no lists. opwright.frameworks.paddle.autograd reads the tape. It
-// has each argument's value or shape, a mask of those that record, and the saved tensors' versions.
-void EagerCall::RecordInPaddle(const Op::Recorder& recorder, PyObject* result) {
-  static PyObject* const version_name = PyUnicode_InternFromString("inplace_version");
-  const Ref tape = Ref::Own(PyList_New(arg_count_ + 2));
-  PyObject** const inputs = arena_.Array<PyObject*>(arg_count_);
-  int64_t input_count = 0;
+// For an op with one result and no lists. It lists each argument's value or shape, and then a mask
+// of those that record, which `inputs` gets. The last item is left for the framework.
+Ref EagerCall::PlainTape(PyObject** inputs, int64_t& input_count) const {
+  Ref tape = Ref::Own(PyList_New(arg_count_ + 2));
   int64_t recording_mask = 0;
   for (int slot = 0; slot < arg_count_; ++slot) {
     if (slots_[slot].tag != Value::kTensor) {
@@ -25,22 +23,34 @@ void EagerCall::RecordInPaddle(const Op::Recorder& recorder, PyObject* result) {
       inputs[input_count++] = tensor.given;
     }
   }
+  PyList_SetItem(tape, arg_count_, Ref::Own(PyLong_FromLongLong(recording_mask)).release());
+  PyList_SetItem(tape, arg_count_ + 1, Py_NewRef(Py_None));
+  return tape;
+}
+
+void EagerCall::RecordPlainCall(const Op::Recorder& recorder, PyObject* result) {
+  PyObject** const inputs = arena_.Array<PyObject*>(arg_count_);
+  int64_t input_count = 0;
+  const Ref tape = PlainTape(inputs, input_count);
   const int64_t saved_count = int64_t(recorder.saved.size());
   const Ref saved = Collect(saved_count, [&](int64_t i) {
     const Value& value = slots_[recorder.saved[i]];
+    if (IsResult(recorder.saved[i])) return Ref::Borrow(result);
     return Ref::Borrow(value.known() ? value.tensors->given : Py_None);
   });
+  const Ref all = Collect(input_count, [&](int64_t i) { return Ref::Borrow(inputs[i]); });
+  if (!recorder.is_paddles) return ApplyTorchFunction(recorder.apply, all, {tape, saved, result});
+
+  // Paddle does not check the versions of what a PyLayer has saved.
+  static PyObject* const version_name = PyUnicode_InternFromString("inplace_version");
   Ref versions = Collect(saved_count, [&](int64_t i) {
     PyObject* const tensor = PyTuple_GetItem(saved, i);
     if (tensor == Py_None) return Ref::Own(PyLong_FromLong(0));
     return Ref::Own(PyObject_GetAttr(tensor, version_name));
   });
-  PyList_SetItem(tape, arg_count_, Ref::Own(PyLong_FromLongLong(recording_mask)).release());
   PyList_SetItem(tape, arg_count_ + 1, versions.release());
-
-  const Ref all = Collect(input_count, [&](int64_t i) { return Ref::Borrow(inputs[i]); });
   const Ref outputs = Ref::Own(PyTuple_Pack(1, result));
-  ApplyPyLayer(recorder.paddle_apply, all, {tape, saved, outputs, true});
+  ApplyPyLayer(recorder.apply, all, {tape, saved, outputs, true});
 }
 
 // It comes before the kernel, so that a refusal leaves the tensors as they were.
@@ -81,10 +91,10 @@ Ref EagerCall::ValueForAutograd(int slot, const OwValue* packed) const {
 // opwright.frameworks.common.adapter.Recorder describes the arguments.
 Ref EagerCall::Record(Ref results, const OwValue* packed) {
   const Op::Recorder& recorder = op_.RecorderFor(framework_->adapter());
-  if (recorder.paddle_apply && !PaddlePacksSavedTensors()) {
+  if (recorder.apply && !(recorder.is_paddles && PaddlePacksSavedTensors())) {
     const Value& result = slots_[arg_count_];
     if (result.tag == Value::kTensor && IsInexact(result.tensors->dtype))
-      RecordInPaddle(recorder, results);
+      RecordPlainCall(recorder, results);
     return results;
   }
   const Ref values = Collect(arg_count_ + result_count_,

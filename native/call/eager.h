@@ -62,7 +62,8 @@ class EagerCall final : public Call {
   // autograd.cc
   [[noreturn]] void RefuseToRecord();
   void CheckRecordedWrites();
-  void RecordInPaddle(const Op::Recorder& recorder, PyObject* result);
+  Ref PlainTape(PyObject** inputs, int64_t& input_count) const;
+  void RecordPlainCall(const Op::Recorder& recorder, PyObject* result);
   Ref ValueForAutograd(int slot, const OwValue* packed) const;
   Ref Record(Ref results, const OwValue* packed);
 

@@ -57,7 +57,8 @@ const Op::Recorder& Op::RecorderFor(PyObject* adapter) {
   made.function = CallMethod(adapter, "recorder", "(O)", bound.get());
   if (PyObject_HasAttrString(made.function, "quick")) {
     const Ref quick = Attribute(made.function, "quick");
-    made.paddle_apply = Attribute(quick, "apply");
+    made.apply = Attribute(quick, "apply");
+    made.is_paddles = AsString(Attribute(adapter, "name")) != "torch";
     ForEachItem(Attribute(quick, "saved"),
                 [&](PyObject* slot) { made.saved.push_back(int(AsInt(slot))); });
   }

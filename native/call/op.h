@@ -43,9 +43,10 @@ struct Op {
   struct Recorder {
     PyObject* adapter;
     Ref function;
-    // If this is set, the call module applies the PyLayer itself, and saves these arguments.
-    Ref paddle_apply;
+    // If this is set, the call module applies the node itself, and saves these slots.
+    Ref apply;
     std::vector<int> saved;
+    bool is_paddles;  // or else it is torch's
   };
   const Recorder& RecorderFor(PyObject* adapter);
 

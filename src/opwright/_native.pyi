@@ -37,6 +37,9 @@ def py_layer_apply(
 ) -> None:
     """Add a node to Paddle's eager graph, which makes the outputs functions of the arguments."""
 
+def torch_forward(ctx: Any, /, *inputs: Any) -> Any:
+    """The `forward` of each autograd function that the call module applies."""
+
 def py_layer_forward(ctx: Any, /, *inputs: Any) -> Any:
     """The `forward` of each PyLayer that `py_layer_apply` is given."""
 

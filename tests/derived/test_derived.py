@@ -27,6 +27,15 @@ def test_both_modes_to_the_second_order(derived, name, target):
         )
 
 
+@pytest.mark.parametrize("rows", [64, 201, 9000])
+def test_many_rows_in_one_pass(derived, rows):
+    torch.manual_seed(0)
+    args = torch.randn(rows, 37), torch.randn(37), torch.randn(37)
+    got = derivative("grad", *as_pure(derived.norm, args))
+    want = derivative("grad", *as_pure(twins.norm, [arg.double() for arg in args]))
+    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4, check_dtype=False)
+
+
 def test_ties_and_kinks_are_torchs(derived):
     grid = [row for row in itertools.product([-1, 0, 0.5, 1], repeat=3) if row[1] < row[2]]
     a, b, c = torch.tensor(grid, dtype=torch.float64).T.contiguous()

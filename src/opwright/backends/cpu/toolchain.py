@@ -31,5 +31,6 @@ class CpuToolchain(DeviceToolchain):
         return (
             "-fschedule-insns",
             "-fsched-pressure",
-            "--param=sra-max-scalarization-size-Ospeed=1024",
+            "-fno-unswitch-loops",  # each flag in a loop would double it
+            "--param=sra-max-scalarization-size-Ospeed=4096",
         )

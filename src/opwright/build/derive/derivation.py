@@ -31,6 +31,8 @@ from opwright.project.settings import Flags
 from opwright.project.sources import Source
 from opwright.util.digests import slug
 
+_FOR_CPUS = ("derive/devices/cpu.cc", "derive/devices/cpu_sums.cc")
+
 # Plans to compile one of the project's sources in a workspace, and returns the object.
 PlanSource = Callable[[Workspace, Source, Group], str]
 
@@ -143,7 +145,7 @@ class Derivation:
         if backends.of(target).runs_programs:
             additions.support.append(FOR_PLUGINS)
         elif language is CXX:
-            additions.support.extend(("derive/devices/cpu.cc", *CPU_LOOPS))
+            additions.support.extend((*_FOR_CPUS, *CPU_LOOPS))
         else:
             path = f"{self._support.headers}/opwright/derive/devices/gpu.cc"
             additions.objects.append(plan(path, "(backward: auto)"))

@@ -89,25 +89,51 @@ def _rows(cxx: _Cxx, formulas: list[str]) -> Iterator[str]:
         element = DTYPES[program.nodes[root].type].cxx
         return f"Row<{element}, {name}>({', '.join(cxx.names[leaf] for leaf in leaves)})"
 
-    for number, node in enumerate(program.nodes):
+    def define(number: int, expression: str) -> str:
+        return "const auto {} = {};".format(*cxx.define(number, expression))
+
+    for group in _in_order(program):
+        if len(group) > 1:
+            rows = ", ".join(row(program.nodes[number].operands[0]) for number in group)
+            yield f"auto sums{group[0]} = Sums({rows});"
+            for place, number in enumerate(group):
+                yield define(number, f"Get<{place}>(sums{group[0]})")
+            continue
+        (number,) = group
+        node = program.nodes[number]
         if number in kept:
-            expression = f"ow::keep({row(number)})"
+            yield define(number, f"ow::keep({row(number)})")
         elif node.is_reduction:
             (operand,) = node.operands
-            expression = _Cxx(program, {operand: row(operand)}).of(number)
+            yield define(number, _Cxx(program, {operand: row(operand)}).of(number))
         elif not node.varies and node.operands:
-            expression = cxx.of(number)
-        else:
-            continue
-        yield "const auto {} = {};".format(*cxx.define(number, expression))
+            yield define(number, cxx.of(number))
     results = [row(node) if program.nodes[node].varies else cxx.of(node) for node in program.stored]
     yield f"return ow::results({', '.join(results)});"
+
+
+def _in_order(program: Program) -> list[list[int]]:
+    """The nodes, each as late as it can come. Sums that one pass can take are in one group."""
+    nodes = program.nodes
+    passes_after = [0] * len(nodes)
+    for number, node in reversed(list(enumerate(nodes))):
+        for operand in node.operands:
+            own = passes_after[number] + node.is_reduction
+            passes_after[operand] = max(passes_after[operand], own)
+    groups: dict[tuple[int, bool, object], list[int]] = {}
+    for number, node in enumerate(nodes):
+        is_sum = node.code == "row_sum" and DTYPES[node.type].kind == "float"
+        # A reduction comes before the nodes that have as many passes after them, and may read it.
+        key = passes_after[number], node.is_reduction, node.type if is_sum else number
+        groups.setdefault(key, []).append(number)
+    return [groups[key] for key in sorted(groups, key=lambda key: key[:2], reverse=True)]
 
 
 def _kept_rows(program: Program) -> set[int]:
     """A row is computed again in each pass over it, unless storing it is cheaper."""
     nodes = program.nodes
-    passes = [list(node.operands) for node in nodes if node.is_reduction]
+    reductions = [group for group in _in_order(program) if nodes[group[0]].is_reduction]
+    passes = [[nodes[number].operands[0] for number in group] for group in reductions]
     passes.append([number for number in program.stored if nodes[number].varies])
     uniform = {number for number, node in enumerate(nodes) if not node.varies}
 

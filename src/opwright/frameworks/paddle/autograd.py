@@ -11,6 +11,7 @@ import paddle
 
 from opwright import _native
 from opwright.errors import GradientError
+from opwright.frameworks.common import plain_tape
 from opwright.frameworks.common.adapter import Place, Recorder
 from opwright.frameworks.common.csr import positions, values_at
 from opwright.frameworks.common.gradient import Gradient, leaf_refusal
@@ -20,8 +21,6 @@ from opwright.frameworks.paddle import compat, py_layer
 from opwright.frameworks.paddle.packing import Packing
 from opwright.frameworks.paddle.tensors import anchor, csr_matrix, records_gradient
 from opwright.schema.wiring import output_slots
-
-_MOST_NATIVE_ARGUMENTS = 63  # the call module marks those that record a gradient in an int64
 
 
 class _PaddleTape(Tape):
@@ -146,21 +145,9 @@ def _reattach_saved_outputs(apply: Any, tape: _PaddleTape, saved: Sequence[Any])
 
 
 def _tape_from_native(gradient: Gradient, recorded: list[Any]) -> _PaddleTape:
-    """The tape of a call that the call module recorded by itself.
-
-    It lists each attribute and each tensor's shape, then a bit for each argument that records a
-    gradient, and then the versions of the saved tensors.
-    """
-    *args, recording_bits, versions = recorded
-    values = [
-        SimpleNamespace(shape=value) if arg.tensor and value is not None else value
-        for arg, value in zip(gradient.op.args, args, strict=True)
-    ]
-    places = [((slot, 0), shape) for slot, shape in enumerate(args) if recording_bits >> slot & 1]
-    places.append(((len(args), 0), ()))  # the only result
-    tape = _PaddleTape(gradient, values, [None], places)
+    tape = plain_tape.as_tape(_PaddleTape, gradient, recorded)
     tape.packing = None
-    tape.versions = list(versions)
+    tape.versions = list(recorded[-1])
     return tape
 
 
@@ -200,7 +187,7 @@ def recorder(operator: Operator) -> Recorder:
         for tensor in written_tensors(op, values[:argument_count]):
             compat.bump_version(tensor)
 
-    if gradient.is_simple and not saves_outputs and argument_count <= _MOST_NATIVE_ARGUMENTS:
+    if plain_tape.can_be_plain(gradient) and not saves_outputs:
         # Unless hooks pack the saved tensors, the call module then does the same as `record`, in
         # half the time.
         record.quick = SimpleNamespace(  # type: ignore[attr-defined]

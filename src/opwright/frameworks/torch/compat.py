@@ -37,6 +37,8 @@ NAMES = PrivateNames(
         "enable_single_level_function": {
             "torch._functorch.utils:enable_single_level_autograd_function": _ALL
         },
+        # False under `autograd.grad` and `backward(inputs=...)`, which ask for only some gradients.
+        "pass_is_whole": {"torch:autograd._is_checkpoint_valid": _ALL},
         "will_engine_execute_node": {"torch:_C._will_engine_execute_node": _ALL},
         # The dispatcher
         "DispatchKey": {"torch:_C.DispatchKey": _ALL},

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 
+from opwright import _native
 from opwright.errors import GradientError
+from opwright.frameworks.common import plain_tape
 from opwright.frameworks.common.adapter import Place, Recorder
 from opwright.frameworks.common.csr import Parts, positions, values_at
+from opwright.frameworks.common.gradient import Gradient
 from opwright.frameworks.common.operator import Operator
 from opwright.frameworks.common.tape import Tape, TensorMeta, tensors_at
 from opwright.frameworks.torch import compat, helpers
@@ -93,10 +97,13 @@ def _needed_inputs(ctx: Any) -> list[int]:
 
 def _backward(ctx: Any, *grad_outputs: Any) -> Any:
     """It returns None for the tape, and then the gradient of each input."""
-    tape: Tape = ctx.tape
+    return None, *_gradients(ctx, ctx.tape, grad_outputs)
+
+
+def _gradients(ctx: Any, tape: Tape, grad_outputs: Sequence[Any]) -> list[Any]:
     defined = [grad for grad in grad_outputs if grad is not None]
     if not defined:
-        return (None,) * (1 + tape.input_count)
+        return [None] * tape.input_count
     needed: Sequence[int] = range(tape.input_count)
     missing = tape.inputs_without_gradient()
     # Asking takes time, and a node with one input runs only if that is needed.
@@ -116,7 +123,37 @@ def _backward(ctx: Any, *grad_outputs: Any) -> Any:
         _, shape = tape.places[number]
         zero = helpers.refuse_gradient(defined, tape.input_refusal(number))
         grad_inputs[number] = zero.expand(shape)
-    return None, *grad_inputs
+    return grad_inputs
+
+
+def _plain_backward(gradient: Gradient) -> Callable[[Any, Any], Any]:
+    """The `backward` of the nodes that the call module applies. The usual pass makes no tape."""
+    shortcuts: dict[int, plain_tape.Shortcut | None] = {}
+    has_one_result = bool(gradient.backward and len(gradient.backward.op.results) == 1)
+
+    def backward(ctx: Any, grad: Any) -> Any:
+        recorded = ctx.tape
+        bits = recorded[-2]
+        if bits not in shortcuts:
+            shortcuts[bits] = plain_tape.shortcut(gradient, bits)
+        shortcut = shortcuts[bits]
+        is_usual = shortcut and grad is not None and grad.layout is torch.strided
+        if not (shortcut and is_usual and (len(shortcut.inputs) == 1 or compat.pass_is_whole())):
+            tape = plain_tape.as_tape(TorchTape, gradient, recorded)
+            return tuple(_gradients(ctx, tape, [grad]))
+        function, pick, mask, inputs = shortcut
+        results = function(*pick((*recorded, *ctx.saved_tensors, grad, mask)))
+        if has_one_result:
+            results = (results,)
+        grad_inputs = []
+        for slot, number in inputs:
+            result = results[number]
+            if result is None or result.shape != recorded[slot]:
+                gradient.of_argument(slot, 0, results, recorded[slot])  # it raises
+            grad_inputs.append(result)
+        return tuple(grad_inputs)
+
+    return backward
 
 
 def _jvp(ctx: Any, _: None, *tangents: Any) -> Any:
@@ -126,17 +163,17 @@ def _jvp(ctx: Any, _: None, *tangents: Any) -> Any:
     return pushforward(tangents)
 
 
-@functools.cache
-def node_maker(op_name: str) -> Any:
+def _define(op_name: str, **methods: Callable[..., Any]) -> Any:
     """The `apply` of an autograd function that has the op's name, for grad_fn and for profiles."""
-    members = {
-        "forward": staticmethod(_forward),
-        "backward": staticmethod(_backward),
-        "jvp": staticmethod(_jvp),
-    }
+    members = {name: staticmethod(method) for name, method in methods.items()}
     base = compat.SingleLevelFunction
     function: Any = type(base)(op_name.title().replace("_", ""), (base,), members)
     return function.apply
+
+
+@functools.cache
+def node_maker(op_name: str) -> Any:
+    return _define(op_name, forward=_forward, backward=_backward, jvp=_jvp)
 
 
 def recorder(operator: Operator) -> Recorder:
@@ -153,4 +190,11 @@ def recorder(operator: Operator) -> Recorder:
         record(stand_ins, inputs, outputs, places)
         in_place.take_over_history(op, values, stand_ins)
 
+    if plain_tape.can_be_plain(gradient):
+        record.quick = SimpleNamespace(  # type: ignore[attr-defined]
+            apply=_define(
+                op.name, forward=_native.torch_forward, backward=_plain_backward(gradient)
+            ),
+            saved=tuple(gradient.tensor_slots),
+        )
     return record_write if op.writes else record

@@ -258,6 +258,8 @@ Function Capture::AsFunction() const {
     for (const TensorType& type : given.tensors) {
       const int64_t size = memory_[tape.buffers.size()].bytes / opwright::ItemSize(type.dtype);
       const int buffer = tape.Add(type.dtype, size, given.traits & kIsInput);
+      int& ones = tape.buffers[buffer].leading_ones;
+      while (ones < type.ndim - 1 && type.shape[ones] == 1) ++ones;
       if (given.traits & kIsInput) port.inputs.push_back(buffer);
       if (given.traits & kIsOutput) port.outputs.push_back(buffer);
     }

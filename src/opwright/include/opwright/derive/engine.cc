@@ -4,6 +4,7 @@
 #include <opwright/derive/function.cc>
 #include <opwright/derive/kernel.cc>
 #include <opwright/derive/lower.cc>
+#include <opwright/derive/plan.cc>
 #include <opwright/derive/regions.cc>
 #include <opwright/derive/rules/adjoints.cc>
 #include <opwright/derive/rules/algebra.cc>

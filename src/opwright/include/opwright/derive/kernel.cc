@@ -1,43 +1,14 @@
-// The kernel of every derived op. It captures the forward kernel's steps on each call, and derives
-// and plans them once for each structure.
-#include <opwright/derive/capture.h>
-#include <opwright/derive/lower.h>
+// The kernel of every derived op. For each new set of shapes and attributes it captures the
+// forward kernel's steps, and derives and plans them.
+#include <opwright/derive/plan.h>
+#include <string.h>
 
-#include <algorithm>
+#include <memory>
 
 namespace ow::derive {
 namespace {
 
 constexpr size_t kMostPlans = 256;  // for each thread
-
-struct Launch {
-  Lowered lowered;
-  const Compiled* compiled;
-};
-
-// Where a buffer is: in a tensor of the call, or in one of the blocks of scratch memory.
-struct Home {
-  int value = kNone;
-  int index = kNone;
-};
-
-struct Plan {
-  std::vector<Launch> launches;
-  std::vector<Home> homes;  // by buffer
-  Sizes blocks;             // their bytes
-};
-
-Span<OwTensor> TensorsIn(const OwValue& value) {
-  Span<OwTensor> tensors;
-  if (value.kind == OW_VALUE_TENSOR) {
-    tensors.data = value.v_tensor;
-    tensors.size = 1;
-  } else if (value.kind == OW_VALUE_TENSORS) {
-    tensors.data = static_cast<const OwTensor*>(value.v_span->data);
-    tensors.size = value.v_span->size;
-  }
-  return tensors;
-}
 
 void AppendSizes(TensorType& type, const int64_t* begin, const int64_t* end) {
   if (type.ndim + (end - begin) > OW_MAX_RANK)
@@ -76,197 +47,139 @@ Given Describe(const Origin& origin, const OwCall& call) {
   return given;
 }
 
-class Planner {
+class Execution {
  public:
-  Planner(const Derived& derived, const OwCall& call) : derived_(derived), call_(call) {}
+  Execution(const Plan& plan, const std::vector<OwConstant>& constants, OwCall* call)
+      : plan_(plan), given_(constants), ctx_(call), blocks_(plan.blocks.size()) {
+    for (size_t i = 0; i < blocks_.size(); ++i) blocks_[i] = ctx_.scratch<char>(plan.blocks[i]);
+  }
 
-  Plan Run(const Capture& capture) {
-    function_ = capture.AsFunction();
-    const std::vector<std::vector<Wire>> wires = PresentWires();
-    for (size_t order = 0; order < wires.size(); ++order) {
-      if (order > 0) function_.tape.Prune(function_.Outputs());
-      function_ = Derive(function_, derived_.orders.data[order].is_forward_mode, wires[order]);
-    }
-    Prune(Bind());
-    Tape& tape = function_.tape;
-    for (const Step& whole : tape.steps) {
-      for (const Step& step : Fit(tape, whole, InterpretsOnlyMaps() && !IsCompiled(whole))) {
-        if (!HasWork(step)) continue;
-        const Lowered lowered = Lower(tape, step);
-        plan_.launches.push_back({lowered, CompiledFor(lowered.digest)});
+  void Run() {
+    for (size_t first = 0; first < plan_.launches.size();) {
+      const int count = 1 + plan_.launches[first].sums;
+      OwProgram programs[kMostJobs];
+      Job jobs[kMostJobs];
+      for (int i = 0; i < count; ++i) {
+        const Planned& launch = plan_.launches[first++];
+        Bind(launch.lowered, programs[i]);
+        OW_LOG(2, "ow::", opwright::KindName(programs[i].kind),
+               launch.compiled ? ", compiled" : ", recorded");
+        if (launch.compiled) {
+          launch.compiled->launch(ctx_, programs[i], count > 1 ? &jobs[i] : nullptr);
+        } else {
+          Interpret(ctx_, programs[i]);
+        }
       }
+      if (count > 1) run_rows_with_sums(ctx_, jobs, count);
     }
-    PlaceTemporaries();
-    return plan_;
   }
 
  private:
-  // Each order takes all the arguments of its parent, so those that are absent show in the call.
-  std::vector<std::vector<Wire>> PresentWires() const {
-    std::vector<bool> is_absent;
-    for (int i = 0; i < call_.value_count; ++i)
-      is_absent.push_back(call_.values[i].kind == OW_VALUE_NONE);
-    std::vector<std::vector<Wire>> all(derived_.orders.size);
-    for (size_t order = all.size(); order-- > 0;) {
-      std::vector<Wire>& wires = all[order];
-      wires.assign(derived_.orders.data[order].wires.begin(),
-                   derived_.orders.data[order].wires.end());
-      std::vector<bool> in_parent(order > 0 ? derived_.orders.data[order - 1].wires.size : 0);
-      for (size_t i = 0; i < wires.size(); ++i) {
-        if (order > 0 && wires[i].role == kValue) in_parent[wires[i].parent] = is_absent[i];
-        if (is_absent[i] && wires[i].role == kIncoming) wires[i].role = kUnused;
-      }
-      is_absent = in_parent;
-    }
-    return all;
-  }
-
-  // It returns the buffers of the results that are asked for.
-  std::vector<int> Bind() {
-    const Tape& tape = function_.tape;
-    plan_.homes.resize(tape.buffers.size());
-    std::vector<int> needed;
-    for (int value = 0; value < call_.value_count; ++value) {
-      const Port& port = function_.ports[value];
-      const std::vector<int>& buffers = port.outputs.empty() ? port.inputs : port.outputs;
-      const Span<OwTensor> tensors = TensorsIn(call_.values[value]);
-      for (size_t i = 0; i < tensors.size; ++i) {
-        const Region whole{
-            {}, Sizes(tensors.data[i].shape, tensors.data[i].shape + tensors.data[i].ndim)};
-        if (i >= buffers.size() || whole.size() != tape.buffers[buffers[i]].size) {
-          detail::Fail(nullptr, 0, nullptr, "its tensor number ", value + 1,
-                       " does not fit the others. Call it through a framework's autograd.");
-        }
-        plan_.homes[buffers[i]] = {value, int(i)};
-        if (!port.outputs.empty()) needed.push_back(buffers[i]);
-      }
-    }
-    return needed;
-  }
-
-  // The origin of a step that reads an input which the call does not have, or kNone.
-  int FirstUnsaved(const std::map<int, int>& read) const {
-    for (const auto& [buffer, origin] : read) {
-      if (plan_.homes[buffer].value == kNone) return origin;
-    }
-    return kNone;
-  }
-
-  // A compiled step with an output to spare is quicker than an interpreted one without.
-  void Prune(const std::vector<int>& needed) {
-    Tape& tape = function_.tape;
-    const Tape unpruned = tape;
-    const auto keeps_whole = [&](const Step& whole, const Step& pruned) {
-      return IsCompiled(whole) && !IsCompiled(pruned);
-    };
-    tape.Prune(function_.Outputs(), keeps_whole);
-    if (FirstUnsaved(tape.Prune(needed, keeps_whole)) == kNone) return;
-    tape = unpruned;
-    if (const int origin = FirstUnsaved(tape.Prune(needed)); origin != kNone) {
-      detail::Fail(
-          nullptr, 0, nullptr, "step ", origin, " of ", derived_.forward,
-          " needs a tensor that was not saved, since none of the build's sample calls took "
-          "this path. Name the values that lead here under 'require', as in 'mode in [0, "
-          "7]', and build again.");
-    }
-  }
-
-  const Compiled* CompiledFor(uint64_t digest) const {
-    for (const Compiled& compiled : derived_.compiled) {
-      if (compiled.digest == digest) return &compiled;
-    }
-    return nullptr;
-  }
-
-  bool IsCompiled(const Step& step) const {
-    const std::optional<uint64_t> digest = DigestOf(function_.tape, step);
-    return digest && CompiledFor(*digest);
-  }
-
-  // Scratch memory lasts until the kernel returns, so a block serves again once its buffer is done.
-  void PlaceTemporaries() {
-    const std::vector<Buffer>& buffers = function_.tape.buffers;
-    plan_.homes.resize(buffers.size());
-    std::vector<size_t> last_use(buffers.size());
-    for (size_t i = 0; i < plan_.launches.size(); ++i) {
-      for (const Operand& operand : plan_.launches[i].lowered.operands) {
-        if (operand.buffer != kNone) last_use[operand.buffer] = i;
-      }
-    }
-    std::vector<size_t> busy_until;  // by block
-    for (size_t i = 0; i < plan_.launches.size(); ++i) {
-      for (const Operand& operand : plan_.launches[i].lowered.operands) {
-        if (operand.buffer == kNone || plan_.homes[operand.buffer].index != kNone) continue;
-        const Buffer& buffer = buffers[operand.buffer];
-        const int64_t bytes = std::max<int64_t>(buffer.size * opwright::ItemSize(buffer.dtype), 1);
-        size_t block = 0;
-        while (block < busy_until.size() &&
-               (busy_until[block] >= i || plan_.blocks[block] != bytes))
-          ++block;
-        if (block == busy_until.size()) {
-          busy_until.emplace_back();
-          plan_.blocks.push_back(bytes);
-        }
-        busy_until[block] = last_use[operand.buffer];
-        plan_.homes[operand.buffer].index = int(block);
-      }
-    }
-  }
-
-  const Derived& derived_;
-  const OwCall& call_;
-  Function function_;
-  Plan plan_;
-};
-
-void Execute(const Plan& plan, const std::vector<OwConstant>& given, OwCall* call) {
-  Context ctx(call);
-  std::vector<char*> blocks;
-  for (const int64_t bytes : plan.blocks) blocks.push_back(ctx.scratch<char>(bytes));
-  std::vector<OwConstant> constants;
-  for (const auto& [lowered, compiled] : plan.launches) {
-    OwProgram program = lowered.program;
+  // Its constants last until the next program is bound.
+  void Bind(const Lowered& lowered, OwProgram& program) {
+    program = lowered.program;
     for (int i = 0; i < program.operand_count; ++i) {
       const Operand& operand = lowered.operands[i];
       if (operand.buffer == kNone) continue;
-      const auto [value, index] = plan.homes[operand.buffer];
+      const auto [value, index] = plan_.homes[operand.buffer];
       void* const start =
-          value == kNone ? blocks[index] : TensorsIn(call->values[value]).data[index].data;
+          value == kNone ? blocks_[index] : TensorsIn(ctx_.call()->values[value]).data[index].data;
       program.operands[i].data =
           static_cast<char*>(start) + operand.offset * (program.operands[i].dtype.bits / 8);
     }
-    constants.clear();
+    OwConstant* next = constants_;
     for (const Lowered::Constant& constant : lowered.constants)
-      constants.push_back(constant.number == kNone ? constant.literal : given[constant.number]);
+      *next++ = constant.number == kNone ? constant.literal : given_[constant.number];
     program.instructions = lowered.instructions.data();
-    program.constants = constants.data();
-    OW_LOG(2, "ow::", opwright::KindName(program.kind), compiled ? ", compiled" : ", recorded");
-    (compiled ? compiled->launch : &Interpret)(ctx, program);
+    program.constants = constants_;
   }
+
+  const Plan& plan_;
+  const std::vector<OwConstant>& given_;
+  Context ctx_;
+  std::vector<char*> blocks_;
+  OwConstant constants_[kMostNodes];
+};
+
+struct Prepared {
+  std::shared_ptr<const Plan> plan;
+  std::vector<OwConstant> constants;
+};
+
+void AppendBytes(Sizes& key, const void* data, size_t bytes) {
+  key.push_back(int64_t(bytes));
+  key.resize(key.size() + (bytes + 7) / 8);
+  if (bytes) memcpy(&key[key.size() - (bytes + 7) / 8], data, bytes);
+}
+
+void AppendShapes(Sizes& key, const Derived& derived, const OwCall& call) {
+  key.push_back(int64_t(intptr_t(&derived)));
+  key.push_back(call.combination);
+  for (int i = 0; i < call.value_count; ++i) {
+    const Span<OwTensor> tensors = TensorsIn(call.values[i]);
+    key.push_back(call.values[i].kind | int64_t(tensors.size) << 32);
+    for (const OwTensor& tensor : tensors) {
+      key.push_back(tensor.ndim);
+      for (int axis = 0; axis < tensor.ndim; ++axis) key.push_back(tensor.shape[axis]);
+    }
+  }
+}
+
+// All else that the forward kernel's host code can read.
+void AppendHostValues(Sizes& key, const Derived& derived, const OwCall& call) {
+  key.push_back(int64_t(intptr_t(call.target)));
+  for (const OwValue* value = call.values; value < call.values + call.value_count; ++value) {
+    switch (value->kind) {
+      case OW_VALUE_INT:
+      case OW_VALUE_BOOL:
+      case OW_VALUE_FLOAT: key.push_back(value->v_int); break;
+      case OW_VALUE_STRING:
+      case OW_VALUE_BOOLS: AppendBytes(key, value->v_span->data, value->v_span->size); break;
+      case OW_VALUE_INTS:
+      case OW_VALUE_FLOATS: AppendBytes(key, value->v_span->data, 8 * value->v_span->size);
+    }
+  }
+  for (const Origin& origin : derived.origins) {
+    if (!(origin.traits & kIsHost)) continue;
+    for (const OwTensor& tensor : TensorsIn(call.values[origin.value])) {
+      const Region whole{{}, Sizes(tensor.shape, tensor.shape + tensor.ndim)};
+      AppendBytes(key, tensor.data, size_t(whole.size()) * tensor.dtype.bits / 8);
+    }
+  }
+}
+
+// Calls that differ only in their constants share a plan.
+Prepared Prepare(const Derived& derived, const OwCall& call) {
+  std::vector<Given> values;
+  for (const Origin& origin : derived.origins) values.push_back(Describe(origin, call));
+  const Capture capture(derived.forward, call.combination, call.target, values);
+  Sizes key = capture.structure();
+  AppendShapes(key, derived, call);
+  static thread_local std::map<Sizes, std::shared_ptr<const Plan>> plans;
+  if (!plans.count(key)) {
+    if (plans.size() == kMostPlans) plans.clear();
+    plans.emplace(key, std::make_shared<Plan>(MakePlan(derived, call, capture)));
+  }
+  return {plans.at(key), capture.constants()};
 }
 
 }  // namespace
 
 void Run(const Derived& derived, OwCall* call) {
-  std::vector<Given> values;
-  values.reserve(derived.origins.size);
-  for (const Origin& origin : derived.origins) values.push_back(Describe(origin, *call));
-  const Capture capture(derived.forward, call->combination, call->target, values);
-
-  Sizes key = capture.structure();
-  key.insert(key.end(), {int64_t(intptr_t(&derived)), call->combination});
-  for (int i = 0; i < call->value_count; ++i) {
-    key.push_back(call->values[i].kind);
-    for (const OwTensor& tensor : TensorsIn(call->values[i]))
-      key.insert(key.end(), tensor.shape, tensor.shape + tensor.ndim);
+  static thread_local struct {
+    Sizes key;
+    std::map<Sizes, Prepared> calls;
+  } own;
+  auto& [key, calls] = own;
+  key.clear();
+  AppendShapes(key, derived, *call);
+  AppendHostValues(key, derived, *call);
+  auto found = calls.find(key);
+  if (found == calls.end()) {
+    if (calls.size() == kMostPlans) calls.clear();
+    found = calls.emplace(key, Prepare(derived, *call)).first;
   }
-  static thread_local std::map<Sizes, Plan> plans;
-  auto found = plans.find(key);
-  if (found == plans.end()) {
-    if (plans.size() == kMostPlans) plans.clear();
-    found = plans.emplace(key, Planner(derived, *call).Run(capture)).first;
-  }
-  Execute(found->second, capture.constants(), call);
+  Execution(*found->second.plan, found->second.constants, call).Run();
 }
 
 }  // namespace ow::derive

@@ -7,6 +7,7 @@
 
 #include <opwright/context.h>
 #include <opwright/dtypes.h>
+#include <opwright/portable/cpu/loops.h>
 #include <opwright/program.h>
 
 namespace ow::derive {
@@ -63,10 +64,17 @@ struct Order {
   Span<Wire> wires;
 };
 
-// The code for one program that the build has seen.
+// A step on the CPU that has been made ready, and has yet to run.
+struct Job {
+  const OwProgram* program;
+  detail::Body body;
+  const void* closure;
+};
+
+// The code for one program that the build has seen. With a `job`, `launch` only fills that in.
 struct Compiled {
   uint64_t digest;
-  void (*launch)(Context& ctx, const OwProgram& program);
+  void (*launch)(Context& ctx, const OwProgram& program, Job* job);
 };
 
 struct Derived {
@@ -83,6 +91,11 @@ void Run(const Derived& derived, OwCall* call);
 inline constexpr int kMostInterpretedNodes = 112;
 bool InterpretsOnlyMaps();
 void Interpret(Context& ctx, const OwProgram& program);
+
+// The CPU runs an `ow::rows` and the sums over its rows that follow in one pass over the memory.
+// For other devices it is null.
+inline constexpr int kMostJobs = 4;
+extern void (*const run_rows_with_sums)(Context& ctx, const Job* jobs, int count);
 
 }  // namespace ow::derive
 

@@ -4,8 +4,6 @@
 namespace ow::derive {
 namespace {
 
-constexpr int kMostNodes = 480;  // each may be a constant, of which a program has 512
-
 // With only the instructions of program.h, and with each value of the type that is stored or
 // folded.
 Step Expanded(const Tape& tape, Step step) {

@@ -9,6 +9,8 @@
 
 namespace ow::derive {
 
+inline constexpr int kMostNodes = 480;  // each may be a constant, of which a program has 512
+
 struct Lowered {
   struct Constant {
     int number;  // among the call's, or kNone for `literal`

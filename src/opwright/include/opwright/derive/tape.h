@@ -21,6 +21,7 @@ struct Buffer {
   DType dtype;
   int64_t size;
   bool is_input = false;  // it has values before the first step
+  int leading_ones = 0;   // the axes of size 1 that an argument's shape starts with
 };
 
 // A view of a buffer along a step's axes. An OW_ROLE_INDEX has no buffer.

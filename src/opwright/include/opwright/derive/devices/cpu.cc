@@ -26,13 +26,15 @@ struct Vectors {
     return LoadBytes<B::Raw<T>>(data + (varies ? at : 0) * sizeof(B::Lane<T>));
   }
 
+  template <class V>
+  void Set(int64_t at, V vector) const {
+    StoreBytes(data + at * (sizeof vector / B::kLanes), vector);
+  }
+
   template <class Compute>
   void Fill(int64_t length, Compute compute) const {
     const Vectors own = *this;  // a copy, which no store can be thought to change
-    for (int64_t at = 0; at < (own.varies ? length : 1); at += B::kLanes) {
-      const auto vector = compute(at);
-      StoreBytes(own.data + at * (sizeof vector / B::kLanes), vector);
-    }
+    for (int64_t at = 0; at < (own.varies ? length : 1); at += B::kLanes) own.Set(at, compute(at));
   }
 
   char* data;
@@ -73,39 +75,46 @@ class Interpreter {
     }
   }
 
-  static void Body(const void* closure, char* const* data, int64_t length, Spare& spare,
-                   const Ahead*) {
+  static void Body(const void* closure, Stretch& whole) {
     const Interpreter& self = *static_cast<const Interpreter*>(closure);
-    const int64_t most = self.p_.kind == OW_ROWS ? length : kTile;
-    const int64_t slot_bytes = (most + kBatch) * 8;
-    char* const memory = static_cast<char*>(spare.Take(size_t(self.slot_count_ * slot_bytes)));
+    const int64_t most = self.p_.kind == OW_ROWS ? whole.length : kTile;
+    const int64_t slot_bytes = (most + kMostAtOnce) * 8;
+    void* const memory = whole.spare.Take(size_t(self.slot_count_ * slot_bytes));
     int64_t first = 0;
     do {  // an empty row has reductions too
-      const Stretch stretch{data, first, std::min(most, length - first), memory, slot_bytes, spare};
-      for (int i = 0; i < self.p_.instruction_count; ++i) self.Execute(i, stretch);
+      const int64_t length = std::min(most, whole.length - first);
+      const Tile tile{whole, first, length, static_cast<char*>(memory), slot_bytes};
+      for (int i = 0; i < self.p_.instruction_count; ++i) self.Execute(i, tile);
       first += most;
-    } while (first < length);
+    } while (first < whole.length);
   }
 
  private:
-  struct Stretch {
-    char* const* data;
+  struct Tile {
+    // Calls fn(place in the tile, place in the stretch) for each vector.
+    template <class Fn>
+    void ForEachVector(Fn fn) const {
+      int64_t at = 0;
+      for (; at + B::kLanes <= length; at += B::kLanes) fn(at, Lanes{first + at});
+      if (at < length) fn(at, Part{first + at, length - at});
+    }
+
+    Stretch& stretch;
     int64_t first;
     int64_t length;
     char* memory;
     int64_t slot_bytes;
-    Spare& spare;
   };
 
-  Vectors ValueOf(int number, const Stretch& stretch) const {
-    return {stretch.memory + slots_[number] * stretch.slot_bytes, varies_[number]};
+  Vectors ValueOf(int number, const Tile& tile) const {
+    return {tile.memory + slots_[number] * tile.slot_bytes, varies_[number]};
   }
 
-  void Execute(int number, const Stretch& stretch) const {
+  void Execute(int number, const Tile& tile) const {
     const OwInstruction& instruction = p_.instructions[number];
-    const Vectors own = ValueOf(number, stretch);
-    if (instruction.code == OW_LOAD) return Load(instruction.a, own, stretch);
-    if (instruction.code == OW_STORE) return Store(instruction, stretch);
+    const Vectors own = ValueOf(number, tile);
+    if (instruction.code == OW_LOAD) return Load(instruction.a, own, tile);
+    if (instruction.code == OW_STORE) return Store(instruction, tile);
     if (instruction.code == OW_CONSTANT) {
       const OwConstant constant = p_.constants[instruction.a];
       return WithValueType(instruction.type, [&](auto zero) {
@@ -116,43 +125,59 @@ class Interpreter {
     }
     const int typed = instruction.code == OW_WHERE ? instruction.b : instruction.a;
     WithValueType(p_.instructions[typed].type,
-                  [&](auto zero) { Compute<decltype(zero)>(instruction, own, stretch); });
+                  [&](auto zero) { Compute<decltype(zero)>(instruction, own, tile); });
   }
 
-  void Load(int operand, Vectors own, const Stretch& stretch) const {
+  void Load(int operand, Vectors own, const Tile& tile) const {
     WithStoredType(p_.operands[operand].dtype, [&](auto* type) {
       using T = std::remove_pointer_t<decltype(type)>;
-      const T* const from = reinterpret_cast<const T*>(stretch.data[operand]);
+      const T* const from = reinterpret_cast<const T*>(tile.stretch.data[operand]);
       if (!own.varies) return own.Fill(1, [&](int64_t) { return B::Constant(Loaded<T>(*from)); });
-      const T* const first = from + stretch.first;
-      own.Fill(stretch.length, [first](int64_t at) { return B::Load(first + at).raw; });
+      const int64_t reach = tile.stretch.reach[operand];
+      tile.ForEachVector(
+          [=](int64_t at, auto place) { own.Set(at, B::LoadAt(from, place, reach).raw); });
     });
   }
 
-  // A reduction stores the values that are to be folded, in their own type.
-  void Store(const OwInstruction& instruction, const Stretch& stretch) const {
+  void Store(const OwInstruction& instruction, const Tile& tile) const {
     const OwOperand& output = p_.operands[instruction.a];
-    const Vectors value = ValueOf(instruction.b, stretch);
-    const auto store = [&](auto* type) {
+    const Vectors value = ValueOf(instruction.b, tile);
+    if (p_.kind == OW_SUM_TO) return Fold<OW_ADD>(instruction.type, value, tile);
+    if (p_.kind == OW_MAX_TO) return Fold<OW_MAXIMUM>(instruction.type, value, tile);
+    if (p_.kind == OW_MIN_TO) return Fold<OW_MINIMUM>(instruction.type, value, tile);
+    WithStoredType(output.dtype, [&](auto* type) {
       using T = std::remove_pointer_t<decltype(type)>;
-      T* const to = reinterpret_cast<T*>(stretch.data[instruction.a]);
+      T* const to = reinterpret_cast<T*>(tile.stretch.data[instruction.a]);
       if (output.role == OW_ROLE_PER_ROW) {
         *to = T(Loaded<T>(value.At<Loaded<T>>(0)[0]));
         return;
       }
-      for (int64_t at = 0; at < stretch.length; at += B::kLanes)
-        B::Store(to + stretch.first + at, value.At<Loaded<T>>(at));
+      tile.ForEachVector(
+          [=](int64_t at, auto place) { B::StoreAt(to, place, value.At<Loaded<T>>(at)); });
+    });
+  }
+
+  template <int kFold>
+  static void Fold(int type, Vectors value, const Tile& tile) {
+    const auto fold = [&](auto zero) {
+      using T = decltype(zero);
+      T* const totals = reinterpret_cast<T*>(tile.stretch.data[0]);
+      const int64_t reach = tile.stretch.reach[0];
+      tile.ForEachVector([=](int64_t at, auto place) {
+        const auto total = B::Apply<kFold, T>(B::LoadAt(totals, place, reach).raw, value.At<T>(at));
+        B::StoreAt(totals, place, total, false, reach);
+      });
     };
-    if (!opwright::IsReduction(p_.kind)) return WithStoredType(output.dtype, store);
-    WithValueType(instruction.type, [&](auto zero) { store(&zero); });
+    if (type == OW_FLOAT32) return fold(float());
+    return type == OW_FLOAT64 ? fold(double()) : fold(int64_t());
   }
 
   template <class T>
-  void Compute(const OwInstruction& instruction, Vectors own, const Stretch& stretch) const {
-    const Vectors a = ValueOf(instruction.a, stretch);
-    const Vectors b = ValueOf(instruction.b, stretch);
-    const Vectors c = ValueOf(instruction.c, stretch);
-    const int64_t length = stretch.length;
+  void Compute(const OwInstruction& instruction, Vectors own, const Tile& tile) const {
+    const Vectors a = ValueOf(instruction.a, tile);
+    const Vectors b = ValueOf(instruction.b, tile);
+    const Vectors c = ValueOf(instruction.c, tile);
+    const int64_t length = tile.length;
     if (instruction.code == OW_CAST) {
       return WithValueType(instruction.type, [&](auto zero) {
         own.Fill(length, [a](int64_t at) { return B::Cast<decltype(zero), T>(a.At<T>(at)); });
@@ -164,9 +189,9 @@ class Interpreter {
       });
     }
     if constexpr (!std::is_same_v<T, bool>) {
-      if (instruction.code == OW_ROW_SUM) return Reduce<OW_ROW_SUM, T>(a, own, stretch);
-      if (instruction.code == OW_ROW_MAX) return Reduce<OW_ROW_MAX, T>(a, own, stretch);
-      if (instruction.code == OW_ROW_MIN) return Reduce<OW_ROW_MIN, T>(a, own, stretch);
+      if (instruction.code == OW_ROW_SUM) return Reduce<OW_ROW_SUM, T>(a, own, tile);
+      if (instruction.code == OW_ROW_MAX) return Reduce<OW_ROW_MAX, T>(a, own, tile);
+      if (instruction.code == OW_ROW_MIN) return Reduce<OW_ROW_MIN, T>(a, own, tile);
     }
     WithCode<T>(instruction.code, [&](auto code) {
       using Chosen = decltype(code);
@@ -183,13 +208,14 @@ class Interpreter {
   template <class T>
   struct Row {
     using Element = T;
-    Value<T, B> At(int64_t at) const { return {{}, vectors.At<T>(at)}; }
+    Value<T, B> At(Lanes lanes) const { return {{}, vectors.At<T>(lanes.at + lanes.beyond)}; }
+    Value<T, B> At(Part part) const { return At(Lanes{part.at}); }
     Vectors vectors;
   };
 
   template <int kCode, class T>
-  static void Reduce(Vectors row, Vectors own, const Stretch& stretch) {
-    CpuRow<B> reducer{stretch.data, stretch.length, stretch.spare};
+  static void Reduce(Vectors row, Vectors own, const Tile& tile) {
+    CpuRow<B> reducer{tile.stretch.data, tile.length, tile.stretch.spare};
     const auto total = reducer.Reduce<kCode>(Row<T>{row}).raw;
     own.Fill(1, [&](int64_t) { return total; });
   }

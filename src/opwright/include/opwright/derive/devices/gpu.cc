@@ -125,6 +125,8 @@ void LaunchAs(Context& ctx, const OwProgram& p) {
 
 }  // namespace
 
+void (*const run_rows_with_sums)(Context&, const Job*, int) = nullptr;
+
 bool InterpretsOnlyMaps() { return true; }
 
 void Interpret(Context& ctx, const OwProgram& p) {

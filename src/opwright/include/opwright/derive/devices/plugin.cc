@@ -3,6 +3,8 @@
 
 namespace ow::derive {
 
+void (*const run_rows_with_sums)(Context&, const Job*, int) = nullptr;
+
 bool InterpretsOnlyMaps() { return false; }
 
 void Interpret(Context& ctx, const OwProgram& program) {

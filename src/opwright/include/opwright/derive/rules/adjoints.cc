@@ -78,15 +78,20 @@ class ChainRule {
   Adjoint Total(int node) {
     Adjoint total = direct_[node];
     if (const Adjoint terms = from_rows_[node]; terms.node != kNone) {
-      Add(total, {SumOverRow(step_, terms.node), terms.is_gated});
+      const int sum = SumOverRow(step_, terms.node);
+      Add(total, {IsStrong(sum) ? sum : WithoutCancellingTerms(step_, sum), terms.is_gated});
       if (Cancels(step_, total.node, stored_)) return {};
     }
     return total;
   }
 
+  // Multiplying it out would let NaN through.
+  bool IsStrong(int root) const {
+    return graph_.Count(root, [](const Node& node) { return node.code == kStrongMultiply; }) > 0;
+  }
+
   Adjoint Simplified(Adjoint adjoint) {
-    const auto is_strong = [](const Node& node) { return node.code == kStrongMultiply; };
-    if (graph_.Count(adjoint.node, is_strong) > 0) return adjoint;
+    if (IsStrong(adjoint.node)) return adjoint;
     for (const auto& [computed, stored] : stored_) {
       if (LoadsOnly(graph_, adjoint.node, stored, gradients_)) continue;
       const int rewritten = InTermsOf(step_, adjoint.node, computed, stored, gradients_);

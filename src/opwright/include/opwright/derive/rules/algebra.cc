@@ -139,6 +139,16 @@ bool Cancels(Step& step, int node, const std::map<int, int>& stored) {
   return expand(node).empty();
 }
 
+int WithoutCancellingTerms(Step& step, int sum) {
+  Graph& graph = step.graph;
+  const Node node = graph[sum];
+  if (node.code == OW_NEGATE) return graph.Negated(WithoutCancellingTerms(step, node.a));
+  if (node.code != OW_ROW_SUM) return sum;
+  if (graph[node.a].code != OW_ADD && graph[node.a].code != OW_SUBTRACT) return sum;
+  const Polynomial polynomial = Expander(step)(sum);
+  return polynomial.size() == 1 ? NodeOf(graph, node.type, polynomial) : sum;
+}
+
 bool LoadsOnly(const Graph& graph, int node, int stored, const std::vector<int>& given) {
   const std::vector<bool> cone = graph.Cone(node);
   for (int i = 0; i <= node; ++i) {

@@ -141,7 +141,7 @@ class Reversal {
       const Operand& input = forward.inputs[i];
       const Sizes shape = ShapeOfInput(forward, int(i));
       const Level level = input.role == OW_ROLE_PER_ROW ? kPerRow : kPerElement;
-      if (IsBroadcast(input, shape) || all.graph[node].level != level) {
+      if (IsShared(forward, int(i)) || all.graph[node].level != level) {
         others.push_back(int(i));
         KeepReduced(all, node, kept);
       } else {
@@ -159,10 +159,23 @@ class Reversal {
     shadows_.Flush();
     for (const int input : others) {
       const auto [node, is_gated] = adjoints.of_inputs[input];
-      Step sum = tape_.Slice(all, OW_MAP, {node}, kept);
+      Step sum = tape_.Slice(all, IsShared(forward, input) ? OW_SUM_TO : OW_MAP, {node}, kept);
       sum.shape = ShapeOfInput(forward, input);
       shadows_.Contribute(sum, forward.inputs[input], is_gated);
     }
+  }
+
+  // Whether an input is broadcast, or would be in a larger batch. So a batch of one gets the
+  // programs that the build has compiled.
+  bool IsShared(const Step& step, int number) const {
+    const Operand& input = step.inputs[number];
+    if (IsBroadcast(input, ShapeOfInput(step, number))) return true;
+    const Buffer& own = tape_.buffers[input.buffer];
+    for (const Operand& other : step.inputs) {
+      if (other.buffer == kNone || !own.is_input) continue;
+      if (tape_.buffers[other.buffer].leading_ones > own.leading_ones) return true;
+    }
+    return false;
   }
 
   // Finds the last values of each row that `root` needs, and that take a reduction to compute.

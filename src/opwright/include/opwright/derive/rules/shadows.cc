@@ -92,7 +92,7 @@ void Shadows::Flush() {
 void Shadows::Contribute(Step step, const Operand& operand, bool is_gated) {
   Operand spread = operand;
   spread.role = OW_ROLE_TENSOR;
-  step.kind = IsBroadcast(spread, step.shape) ? OW_SUM_TO : OW_MAP;
+  if (IsBroadcast(spread, step.shape)) step.kind = OW_SUM_TO;
   step.outputs = {Destination(spread, step.shape, is_gated)};
   Emit(step);
   Flush();

@@ -30,7 +30,7 @@ class Shadows {
   // Where a step may write a gradient for `operand`. `Flush` then adds those that must be added.
   Operand Destination(const Operand& operand, const Sizes& shape, bool is_gated);
   void Flush();
-  // The same in one go, for a map whose only value is the gradient at each of its places.
+  // The same in one go, for a map or a sum whose only value is the gradient at each of its places.
   void Contribute(Step step, const Operand& operand, bool is_gated);
 
   void Emit(const Step& step) { steps_.push_back(step); }

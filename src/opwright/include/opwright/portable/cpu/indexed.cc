@@ -243,7 +243,12 @@ template <class W>
 void WriteElements(char* to, OwDataType dtype, int64_t step, const W* from, int64_t count) {
   WithType(dtype, [&](auto* type) {
     using T = std::remove_pointer_t<decltype(type)>;
-    for (int64_t i = 0; i < count; ++i) reinterpret_cast<T*>(to)[i * step] = T(Loaded<T>(from[i]));
+    T* const typed = reinterpret_cast<T*>(to);
+    if (step == 1) {  // the compiler makes vector code of this
+      for (int64_t i = 0; i < count; ++i) typed[i] = T(Loaded<T>(from[i]));
+      return;
+    }
+    for (int64_t i = 0; i < count; ++i) typed[i * step] = T(Loaded<T>(from[i]));
   });
 }
 template void WriteElements(char*, OwDataType, int64_t, const double*, int64_t);

@@ -11,55 +11,94 @@ namespace ow::detail {
 #define OW_DETAIL_INLINED __attribute__((always_inline))
 
 // Several vectors are computed before any is stored. A long chain of operations on one would leave
-// the processor waiting.
+// the processor waiting. Whole vectors start at `head`, and the elements around them go as parts.
 template <int kLanes, int kAtOnce, class Compute, class Store>
-OW_FN void Sweep(int64_t length, const Compute& compute, const Store& store) {
-  constexpr int kStep = kAtOnce * kLanes < kBatch ? kAtOnce * kLanes : kBatch;
-  for (int64_t at = 0; at < length; at += kStep) {
-    auto a = compute(at);
-    auto b = compute(at + kLanes);
-    if constexpr (kStep == 4 * kLanes) {
-      auto c = compute(at + 2 * kLanes);
-      auto d = compute(at + 3 * kLanes);
-      store(at, a);
-      store(at + kLanes, b);
-      store(at + 2 * kLanes, c);
-      store(at + 3 * kLanes, d);
-    } else {
-      store(at, a);
-      store(at + kLanes, b);
+OW_FN void Sweep(int64_t head, int64_t length, const Compute& compute, const Store& store) {
+  constexpr int kStep = kAtOnce * kLanes < kMostAtOnce ? kAtOnce * kLanes : kMostAtOnce;
+  for (int64_t at = 0;;) {
+    for (const int64_t last = at < head ? -1 : length - kStep; at <= last; at += kStep) {
+      Lanes first{at};
+      Lanes second{at, kLanes};
+      auto a = compute(first);
+      auto b = compute(second);
+      if constexpr (kStep == 4 * kLanes) {
+        Lanes third{at, 2 * kLanes};
+        Lanes fourth{at, 3 * kLanes};
+        auto c = compute(third);
+        auto d = compute(fourth);
+        store(first, a);
+        store(second, b);
+        store(third, c);
+        store(fourth, d);
+      } else {
+        store(first, a);
+        store(second, b);
+      }
     }
+    if (at == length) return;
+    const int64_t left = (at < head ? head : length) - at;
+    Part part{at, left < kLanes ? left : kLanes};
+    store(part, compute(part));
+    at += part.count;
   }
 }
 
-// The operands' addresses. They are copies, which no store can be thought to change.
+// The operands of a stretch. They are copies, which no store can be thought to change.
+struct Address {
+  char* data;
+  int64_t reach;
+};
 template <class Places>
 struct Addresses;
 template <size_t... kOperand>
-struct Addresses<std::index_sequence<kOperand...>> : Member<kOperand, char*>... {
-  OW_FN explicit Addresses(char* const* data) : Member<kOperand, char*>{data[kOperand]}... {}
+struct Addresses<std::index_sequence<kOperand...>> : Member<kOperand, Address>... {
+  OW_FN explicit Addresses(const Stretch& stretch)
+      : Member<kOperand, Address>{{stretch.data[kOperand], stretch.reach[kOperand]}}...,
+        streamed(stretch.streamed_from >= 0) {}
+
+  bool streamed;
 };
 
 // One vector of each operand. The outputs in the mask kPerRow are left alone.
-template <class B, class Data, unsigned kPerRow = 0>
+template <class B, class Data, class Cursor, unsigned kPerRow = 0>
 struct CpuPlace {
   using Backend = B;
 
   template <class T, int, int kOperand>
   OW_FN auto Read() const {
-    return B::Load(reinterpret_cast<const T*>(Get<kOperand>(data)) + at);
+    const Address& address = Get<kOperand>(data);
+    return B::LoadAt(reinterpret_cast<const T*>(address.data), at, address.reach);
   }
 
   template <class T, int kOperand, class V>
   OW_FN void Write([[maybe_unused]] const V& value) const {
     if constexpr (!(kPerRow >> kOperand & 1))
-      B::Store(reinterpret_cast<T*>(Get<kOperand>(data)) + at, value.raw, streamed);
+      B::StoreAt(reinterpret_cast<T*>(Get<kOperand>(data).data), at, value.raw, data.streamed);
   }
 
   const Data& data;
-  int64_t at;
-  bool streamed = false;
+  Cursor at;
 };
+
+// A maximum or a minimum here may lose a NaN.
+template <int kFold, class T, int kLanes>
+OW_FN T FoldLanes(Vector<T, kLanes> lanes) {
+  if constexpr (kLanes == 2) {
+    return Scalar<kFold, T>(lanes[0], lanes[1]);
+  } else {
+    using Half = Vector<T, kLanes / 2>;
+    const Half a = LoadBytes<Half>(&lanes);
+    const Half b = LoadBytes<Half>(reinterpret_cast<const char*>(&lanes) + sizeof(Half));
+    if constexpr (kFold == OW_OR) {
+      return FoldLanes<kFold, T, kLanes / 2>(a | b);
+    } else if constexpr (kFold == OW_ADD) {
+      using U = Vector<WrappingLike<T>, kLanes / 2>;
+      return FoldLanes<kFold, T, kLanes / 2>(Half(U(a) + U(b)));
+    } else {
+      return FoldLanes<kFold, T, kLanes / 2>((kFold == OW_MAXIMUM ? a > b : a < b) ? a : b);
+    }
+  }
+}
 
 template <class B>
 struct CpuRow {
@@ -69,7 +108,10 @@ struct CpuRow {
   template <class T>
   struct Leaf : RowOf<Leaf<T>, Loaded<T>, CpuRow> {
     OW_DETAIL_BOUND_ONCE
-    OW_FN auto At(int64_t at) const { return B::Load(data + at); }
+    template <class Cursor>
+    OW_FN auto At(const Cursor& at) const {
+      return B::LoadAt(data, at);
+    }
     const T* data;
   };
 
@@ -91,63 +133,68 @@ struct CpuRow {
   template <class A>
   OW_FN auto Keep(const A& row) {
     using T = typename A::Element;
-    T* const kept = static_cast<T*>(spare.Take(size_t(length + kBatch) * sizeof(T)));
+    T* const kept = static_cast<T*>(spare.Take(size_t(length) * sizeof(T)));
     Sweep<kLanes, 4>(
-        length, [&](int64_t at) OW_DETAIL_INLINED { return row.At(at); },
-        [&](int64_t at, const auto& value) OW_DETAIL_INLINED { B::Store(kept + at, value.raw); });
+        0, length, [&](auto at) OW_DETAIL_INLINED { return row.At(at); },
+        [&](auto at, const auto& value) OW_DETAIL_INLINED { B::StoreAt(kept, at, value.raw); });
     return Leaf<T>{{{}, this}, kept};
   }
 
-  // Several vectors take turns, so that no step waits for the one before. Sums move to double every
-  // few thousand elements, so their error does not grow with the row.
   template <int kCode, class A>
   OW_FN auto Reduce(const A& row) {
-    using T = typename A::Element;
+    return Get<0>(ReduceEach<kCode, typename A::Element>(std::index_sequence<0>(), row));
+  }
+
+  // In one pass. Several vectors take turns, so that no step waits for the one before. Sums move to
+  // double every few thousand elements, so their error does not grow with the row.
+  template <int kCode, class T, size_t... kRow, class... A>
+  OW_FN auto ReduceEach(std::index_sequence<kRow...>, const A&... rows) {
     using V = typename B::template Raw<T>;
     constexpr int kFold = kFoldOfRow<kCode>;
-    constexpr int64_t kStep = 4 * kLanes;
+    constexpr int kTurns = sizeof...(A) == 1 ? 4 : 2;
+    constexpr int64_t kStep = kTurns * kLanes;
     constexpr int64_t kBlock = 128 * kStep;
     const V neutral = B::Constant(Neutral<kFold, T>());
-    Wide<T> total = Neutral<kFold, T>();
+    Wide<T> totals[] = {((void)kRow, Wide<T>(Neutral<kFold, T>()))...};
     decltype(neutral != neutral) unordered{};
-    const auto fold = [&](V into, V next) OW_DETAIL_INLINED {
+    const auto fold = [&](V& into, V next) OW_DETAIL_INLINED {
       if constexpr (kFold == OW_ADD) {
-        return B::template Apply<OW_ADD, T>(into, next);
+        into = B::template Apply<OW_ADD, T>(into, next);
       } else {
         unordered |= next != next;
-        return (kFold == OW_MAXIMUM ? into > next : into < next) ? into : next;
+        into = (kFold == OW_MAXIMUM ? into > next : into < next) ? into : next;
       }
     };
     for (int64_t at = 0; at < length;) {
       const int64_t end = length - at > kBlock ? at + kBlock : length;
-      V a = neutral;
-      V b = neutral;
-      V c = neutral;
-      V d = neutral;
+      V turns[kTurns][sizeof...(A)];
+      OW_UNROLL
+      for (int turn = 0; turn < kTurns; ++turn) ((turns[turn][kRow] = neutral), ...);
       for (; at + kStep <= end; at += kStep) {
-        a = fold(a, row.At(at).raw);
-        b = fold(b, row.At(at + kLanes).raw);
-        c = fold(c, row.At(at + 2 * kLanes).raw);
-        d = fold(d, row.At(at + 3 * kLanes).raw);
+        OW_UNROLL
+        for (int turn = 0; turn < kTurns; ++turn)
+          (fold(turns[turn][kRow], rows.At(Lanes{at, turn * kLanes}).raw), ...);
       }
       for (; at < end; at += kLanes) {
         using Bits = typename B::template Raw<IntegerLike<T>>;
-        const Bits inside = LoadBytes<Bits>(kCount<IntegerLike<T>>) < IntegerLike<T>(end - at);
-        a = fold(a, inside ? row.At(at).raw : neutral);
+        Part part{at, end - at < kLanes ? end - at : kLanes};
+        const Bits inside = LoadBytes<Bits>(kCount<IntegerLike<T>>) < IntegerLike<T>(part.count);
+        const V values[] = {rows.At(part).raw...};
+        (fold(turns[0][kRow], inside ? values[kRow] : neutral), ...);
       }
-      T lanes[kLanes];
-      StoreBytes(lanes, fold(fold(a, b), fold(c, d)));
       OW_UNROLL
-      for (int half = kLanes / 2; half > 0; half /= 2) {
-        OW_UNROLL
-        for (int i = 0; i < half; ++i) lanes[i] = Scalar<kFold>(lanes[i], lanes[i + half]);
-      }
-      total = Scalar<kFold, Wide<T>>(total, lanes[0]);
+      for (int turn = kTurns - 1; turn > 0; --turn)
+        (fold(turns[turn & 2 ? turn - 2 : 0][kRow], turns[turn][kRow]), ...);
+      ((totals[kRow] =
+            Scalar<kFold, Wide<T>>(totals[kRow], FoldLanes<kFold, T, kLanes>(turns[0][kRow]))),
+       ...);
     }
     if constexpr (kFold != OW_ADD && std::is_floating_point_v<T>) {
-      for (int i = 0; i < kLanes; ++i) total = unordered[i] ? __builtin_nan("") : total;
+      static_assert(sizeof...(A) == 1);
+      using Lane = IntegerLike<T>;
+      if (FoldLanes<OW_OR, Lane, kLanes>(unordered)) totals[0] = __builtin_nan("");
     }
-    return As<T, B>(total);
+    return ow::results(As<T, B>(totals[kRow])...);
   }
 
   template <class I>
@@ -162,63 +209,74 @@ template <class Step>
 using SimdFor = Simd<typename Step::Real, Step::kOnlyBFloat16>;
 
 template <class Step>
-void RunRow(const void* closure, char* const* data, int64_t length, Spare& spare,
-            [[maybe_unused]] const Ahead* ahead) {
+void RunRow(const void* closure, Stretch& stretch) {
   using B = SimdFor<Step>;
   using Data = Addresses<std::make_index_sequence<Step::kOutputs>>;
   constexpr unsigned kPerRow = Step::template kPerRowOutputs<OW_ROWS>;
-  CpuRow<B> row{data, length, spare};
+  CpuRow<B> row{stretch.data, stretch.length, stretch.spare};
   auto results = static_cast<const Step*>(closure)->Call(row);
   if constexpr (kPerRow != (1u << Step::kOutputs) - 1) {
-    Data outputs(data);
-    const auto compute = [&](int64_t at) OW_DETAIL_INLINED { return Step::At(results, at); };
-    if (ahead) {
-      const Ahead next = *ahead;
-      for (int64_t at = 0; at < length; at += B::kLanes) {
-        for (const char* input : next.rows) __builtin_prefetch(input + at * next.item_size, 0, 2);
-        CpuPlace<B, Data, kPerRow> place{outputs, at, next.streamed};
-        Step::Write(place, compute(at));
-      }
-    } else {
-      Sweep<B::kLanes, 2>(length, compute, [&](int64_t at, const auto& values) OW_DETAIL_INLINED {
-        CpuPlace<B, Data, kPerRow> place{outputs, at};
-        Step::Write(place, values);
-      });
-    }
+    Data outputs(stretch);
+    const char* const ahead[] = {stretch.ahead[0], stretch.ahead[1]};
+    const int64_t item_size = stretch.ahead_item_size;
+    Sweep<B::kLanes, 2>(
+        stretch.streamed_from, row.length,
+        [&](auto at) OW_DETAIL_INLINED { return Step::At(results, at); },
+        [&](auto at, const auto& values) OW_DETAIL_INLINED {
+          if constexpr (std::is_same_v<decltype(at), Lanes>) {
+            if (item_size) {
+              for (const char* input : ahead)
+                __builtin_prefetch(input + (at.at + at.beyond) * item_size, 0, 2);
+            }
+          }
+          CpuPlace<B, Data, decltype(at), kPerRow> place{outputs, at};
+          Step::Write(place, values);
+        });
   }
   Step::Write(row, results);
 }
 
-// For a reduction, it stores what is to be folded.
-template <bool kReduces, class Step>
-void RunStretch(const void* closure, char* const* data, int64_t length, Spare&, const Ahead*) {
+template <int kKind, class Step>
+void RunStretch(const void* closure, Stretch& stretch) {
   using B = SimdFor<Step>;
   using Data = Addresses<std::make_index_sequence<Step::kOperands>>;
   Step step = *static_cast<const Step*>(closure);
-  Data operands(data);
-  const auto compute = [&](int64_t at) OW_DETAIL_INLINED {
-    CpuPlace<B, Data> place{operands, at};
-    return step.Call(place);
-  };
-  Sweep<B::kLanes, (kReduces || Step::kOperands > 3 ? 2 : 4)>(
-      length, compute, [&](int64_t at, const auto& values) OW_DETAIL_INLINED {
-        CpuPlace<B, Data> place{operands, at};
-        if constexpr (kReduces) {
-          place.template Write<Summand<Step>, 0>(As<Summand<Step>, B>(Get<0>(values)));
-        } else {
+  Data operands(stretch);
+  Sweep<B::kLanes, (kKind != OW_MAP || Step::kOperands > 3 ? 2 : 4)>(
+      stretch.streamed_from, stretch.length,
+      [&](auto at) OW_DETAIL_INLINED {
+        CpuPlace<B, Data, decltype(at)> place{operands, at};
+        return step.Call(place);
+      },
+      [&](auto at, const auto& values) OW_DETAIL_INLINED {
+        CpuPlace<B, Data, decltype(at)> place{operands, at};
+        if constexpr (kKind == OW_MAP) {
           Step::Write(place, values);
+        } else {
+          using T = Summand<Step>;
+          const auto total = B::template Apply<kFoldOfKind<kKind>, T>(
+              place.template Read<T, 0, 0>().raw, As<T, B>(Get<0>(values)).raw);
+          const Address& totals = Get<0>(operands);
+          B::StoreAt(reinterpret_cast<T*>(totals.data), at, total, false, totals.reach);
         }
       });
 }
 
 template <int kKind, class Step>
-void Launch(Context& ctx, const OwProgram& program, const Step& step) {
-  if constexpr (kKind == OW_MAP) {
-    RunMap(ctx, program, &RunStretch<false, Step>, &step);
-  } else if constexpr (kKind == OW_ROWS) {
-    RunRows(ctx, program, &RunRow<Step>, &step);
+Body BodyOf() {
+  if constexpr (kKind == OW_ROWS) {
+    return &RunRow<Step>;
   } else {
-    RunReduction(ctx, program, &RunStretch<true, Step>, &step, kTypeOf<Summand<Step>>);
+    return &RunStretch<kKind, Step>;
+  }
+}
+
+template <int kKind, class Step>
+void Launch(Context& ctx, const OwProgram& program, const Step& step) {
+  if constexpr (kKind == OW_MAP || kKind == OW_ROWS) {
+    (kKind == OW_MAP ? RunMap : RunRows)(ctx, program, BodyOf<kKind, Step>(), &step);
+  } else {
+    RunReduction(ctx, program, BodyOf<kKind, Step>(), &step, kTypeOf<Summand<Step>>);
   }
 }
 

@@ -1,20 +1,16 @@
-// map, rows and the reductions. Whatever is strided, broadcast or short of a whole vector goes
-// through a small buffer here, so each functor is compiled for contiguous data alone.
+// map, rows and the reductions. The loops over rows, tiles and threads.
 #include <opwright/portable/exact.h>
 
 OW_DETAIL_BEGIN_EXACT
 
+#include <opwright/portable/cpu/stage.h>
 #include <opwright/portable/cpu/vector.h>
-#include <opwright/portable/cpu/walk.h>
 #include <stdlib.h>
 
 #include <new>
 
 namespace ow::detail {
 namespace {
-
-constexpr int64_t kTile = 1024;              // elements
-constexpr int64_t kBeyondCaches = 32 << 20;  // bytes of output
 
 template <class T>
 void CopyAs(char* to, int64_t to_step, const char* from, int64_t from_step, int64_t count) {
@@ -26,129 +22,6 @@ void CopyAs(char* to, int64_t to_step, const char* from, int64_t from_step, int6
   }
   for (int64_t i = 0; i < count; ++i)
     StoreBytes(to + i * to_step * kSize, LoadBytes<T>(from + i * from_step * kSize));
-}
-
-// One thread's buffers, and the calls of the body through them.
-class Stage {
- public:
-  Stage(const OwProgram& program, Body body, const void* closure, int64_t capacity)
-      : p_(program), body_(body), closure_(closure), capacity_(capacity) {
-    for (int i = 0; i < p_.operand_count; ++i) {
-      buffers_[i] = nullptr;
-      held_[i] = {0, -1};
-    }
-  }
-
-  char* Buffer(int i, int64_t item) {
-    if (!buffers_[i]) {
-      const size_t bytes = size_t((capacity_ + kBatch) * item);
-      buffers_[i] = static_cast<char*>(memset(memory_.Take(bytes), 0, bytes));
-    }
-    return buffers_[i];
-  }
-
-  // A stretch of the walker's row. Operands before `first` are the caller's to set in `data`.
-  void Run(const Walker& walker, int64_t column, int64_t count, int first = 0,
-           const Ahead* ahead = nullptr) {
-    const bool whole = count % kBatch == 0;
-    for (int i = first; i < p_.operand_count; ++i) {
-      const OwOperand& operand = p_.operands[i];
-      if (operand.role == OW_ROLE_PER_ROW ||
-          (whole && operand.role == OW_ROLE_TENSOR && walker.Step(i) == 1)) {
-        data[i] = walker.Address(i, column);
-        continue;
-      }
-      data[i] = Buffer(i, ItemSize(operand));
-      if (i < p_.output_count) continue;
-      // What is broadcast is often in the buffer already.
-      const int64_t offset = walker.Offset(i, column);
-      if (held_[i].offset != offset || held_[i].count < count)
-        Fill(walker, i, column, count, data[i]);
-      held_[i] = {offset, count};
-    }
-    spare_.Reuse();
-    body_(closure_, data, count, spare_, ahead);
-    for (int i = first; i < p_.output_count; ++i) {
-      if (data[i] == buffers_[i])
-        CopyElements(walker.Address(i, column), walker.Step(i), data[i], 1, count,
-                     ItemSize(p_.operands[i]));
-    }
-  }
-
-  // Several short rows as one stretch. It leaves the walker after them.
-  void RunJoined(Walker& walker, int64_t rows) {
-    const int64_t length = RowLength(p_);
-    Walker behind = walker;
-    for (int i = 0; i < p_.operand_count; ++i) data[i] = Buffer(i, ItemSize(p_.operands[i]));
-    const auto part = [&](int i, int64_t row) {
-      return data[i] + row * length * ItemSize(p_.operands[i]);
-    };
-    for (int64_t row = 0; row < rows; ++row, walker.NextRow()) {
-      for (int i = p_.output_count; i < p_.operand_count; ++i)
-        Fill(walker, i, 0, length, part(i, row));
-    }
-    body_(closure_, data, rows * length, spare_, nullptr);
-    for (int64_t row = 0; row < rows; ++row, behind.NextRow()) {
-      for (int i = 0; i < p_.output_count; ++i)
-        CopyElements(behind.Address(i), behind.Step(i), part(i, row), 1, length,
-                     ItemSize(p_.operands[i]));
-    }
-  }
-
-  char* data[OW_MAX_OPERANDS];
-
- private:
-  void Fill(const Walker& walker, int i, int64_t column, int64_t count, char* to) const {
-    const int64_t step = walker.Step(i);
-    const int64_t first = walker.Offset(i, column);
-    if (p_.operands[i].role != OW_ROLE_INDEX)
-      return CopyElements(to, 1, walker.Address(i, column), step, count, ItemSize(p_.operands[i]));
-    for (int64_t j = 0; j < count; ++j) reinterpret_cast<int64_t*>(to)[j] = first + j * step;
-  }
-
-  const OwProgram& p_;
-  const Body body_;
-  const void* const closure_;
-  const int64_t capacity_;
-  Spare memory_;
-  Spare spare_;
-  char* buffers_[OW_MAX_OPERANDS];
-  struct {
-    int64_t offset;
-    int64_t count;
-  } held_[OW_MAX_OPERANDS];
-};
-
-// Whether the next row should be fetched ahead, and if so, of which inputs.
-bool Fetches(const OwProgram& p, int (&fetched)[2]) {
-  if (p.ndim < 2 || RowCount(p) * RowLength(p) < 1 << 18) return false;
-  int count = 0;
-  for (int i = p.output_count; i < p.operand_count && count < 2; ++i) {
-    const OwOperand& input = p.operands[i];
-    if (input.role == OW_ROLE_TENSOR && input.strides[p.ndim - 1] == 1 &&
-        input.strides[p.ndim - 2]) {
-      fetched[count++] = i;
-      fetched[1] = i;  // an only input takes both places
-    }
-  }
-  return count > 0;
-}
-
-// Whether rows should be written past the caches.
-bool Streams(const OwProgram& p) {
-  int64_t bytes = 0;
-  for (int i = 0; i < p.output_count; ++i) {
-    const OwOperand& output = p.operands[i];
-    if (output.role != OW_ROLE_TENSOR) continue;
-    for (int j = p.output_count; j < p.operand_count; ++j) {
-      if (p.operands[j].data == output.data) return false;  // reading it has put it in the cache
-    }
-    int64_t places = reinterpret_cast<intptr_t>(output.data);
-    for (int axis = 0; axis < p.ndim - 1; ++axis) places |= output.strides[axis] * ItemSize(output);
-    if (places % 16 || output.strides[p.ndim - 1] != 1) return false;
-    bytes += RowCount(p) * RowLength(p) * ItemSize(output);
-  }
-  return bytes >= kBeyondCaches && RowLength(p) % kBatch == 0;
 }
 
 // A unit is one total, or a tile of them where each column has its own, which is `across`. Each of
@@ -163,12 +36,12 @@ class Reduction {
     constexpr int64_t kMostTasks = 64;
     const int64_t work = steps_ * Least(length_, kTile);
     const int64_t most_cuts = steps_ ? steps_ - 1 : 0;
-    const int64_t parts = 1 + Least(Least((kMostTasks - 1) / units_, work / kGrain), most_cuts);
+    const int64_t parts =
+        1 + Least(Least((kMostTasks - 1) / units_, work / (8 * kGrain)), most_cuts);
     W* const partial = parts > 1 ? ctx.scratch<W>(units_ * parts * width_) : nullptr;
     const int64_t grain = kGrain / (work / parts + 1) + 1;
     ctx.parallel_for(units_ * parts, grain, [&](int64_t begin, int64_t end) {
       Stage stage(p_, body, closure, kTile);
-      stage.data[0] = stage.Buffer(0, sizeof(T));
       for (int64_t task = begin; task < end; ++task) {
         const int64_t unit = task / parts;
         const int64_t part = task % parts;
@@ -187,26 +60,31 @@ class Reduction {
  private:
   using W = Wide<T>;
 
+  static constexpr int64_t kTurns = 64;       // values that take turns along a row
+  static constexpr int64_t kMostTerms = 128;  // in one of those, before it moves to W
+
   __attribute__((always_inline)) void FoldSteps(Stage& stage, int64_t unit, int64_t first,
                                                 int64_t last, W* __restrict totals) const {
-    constexpr int64_t kTurns = 8;  // totals that take turns along a row
-    const T* const values = reinterpret_cast<T*>(stage.data[0]);
-    for (int64_t i = 0; i < (across_ ? width_ : kTurns); ++i) totals[i] = Neutral<kFold, W>();
+    alignas(kLine) T values[kTile];
+    stage.stretch.data[0] = reinterpret_cast<char*>(values);
+    stage.stretch.reach[0] = across_ ? -1 : kTurns - 1;
+    const int64_t used = across_ ? width_ : Least(length_, kTurns);
+    const int64_t most_steps = across_ ? kMostTerms : kMostTerms * kTurns / kTile;
+    for (int64_t i = 0; i < (across_ ? used : kTurns); ++i) totals[i] = Neutral<kFold, W>();
     Walker walker(p_, steps_ ? RowOfStep(unit, first) : 0);
-    for (int64_t step = first; step < last; ++step) {
-      const int64_t tile = (across_ ? unit : step) % tiles_;
-      const int64_t count = Least(length_ - tile * kTile, kTile);
-      stage.Run(walker, tile * kTile, count, 1);
-      int64_t i = 0;
-      for (; !across_ && i + kTurns <= count; i += kTurns) {
-        for (int64_t j = 0; j < kTurns; ++j) totals[j] = Scalar<kFold, W>(totals[j], values[i + j]);
+    for (int64_t step = first; step < last;) {
+      for (int64_t i = 0; i < used; ++i) values[i] = Neutral<kFold, T>();
+      for (const int64_t end = Least(step + most_steps, last); step < end; ++step) {
+        const int64_t tile = (across_ ? unit : step) % tiles_;
+        stage.Run(walker, tile * kTile, Least(length_ - tile * kTile, kTile), 1);
+        if (across_ || tile == tiles_ - 1) walker.NextRow();
       }
-      for (int64_t j = 0; i + j < count; ++j)
-        totals[j] = Scalar<kFold, W>(totals[j], values[i + j]);
-      if (across_ || tile == tiles_ - 1) walker.NextRow();
+      for (int64_t i = 0; i < used; ++i) totals[i] = Scalar<kFold, W>(totals[i], values[i]);
     }
-    if (across_) return;
-    for (int64_t i = 1; i < kTurns; ++i) totals[0] = Scalar<kFold>(totals[0], totals[i]);
+    for (int64_t left = used; !across_ && left > 1; left -= left / 2) {
+      const W* const upper = totals + left - left / 2;
+      for (int64_t i = 0; i < left / 2; ++i) totals[i] = Scalar<kFold>(totals[i], upper[i]);
+    }
   }
 
   void FoldParts(W* partial, int64_t parts) const {
@@ -303,10 +181,8 @@ void RunMap(Context& ctx, const OwProgram& p, Body body, const void* closure) {
   NeedCpu(ctx);
   const int64_t rows = RowCount(p);
   const int64_t length = RowLength(p);
-  bool contiguous = true;
-  for (int i = 0; i < p.operand_count; ++i)
-    contiguous &= p.operands[i].role == OW_ROLE_TENSOR && p.operands[i].strides[p.ndim - 1] == 1;
-  if (rows > 1 && length < kTile / 4 && !(contiguous && length % kBatch == 0)) {
+  const bool are_direct = AreDirect(p);
+  if (rows > 1 && length < (are_direct ? 4 : kTile / 4)) {
     return ctx.parallel_for(rows, kGrain / length, [&](int64_t begin, int64_t end) {
       Stage stage(p, body, closure, Least(rows * length, kTile));
       Walker walker(p, begin);
@@ -315,16 +191,14 @@ void RunMap(Context& ctx, const OwProgram& p, Body body, const void* closure) {
     });
   }
   const int64_t tiles = (length + kTile - 1) / kTile;
+  const bool streams = Streams(p);
   ctx.parallel_for(rows * tiles, kGrain / Least(length, kTile), [&](int64_t begin, int64_t end) {
-    Stage stage(p, body, closure, contiguous ? kBatch : Least(length, kTile));
+    Stage stage(p, body, closure, Least(length, kTile));
     Walker walker(p, begin / tiles);
     for (int64_t left = end - begin, tile = begin % tiles; left > 0;) {
-      const int64_t taken = contiguous ? Least(left, tiles - tile) : 1;
+      const int64_t taken = are_direct ? Least(left, tiles - tile) : 1;
       const int64_t column = tile * kTile;
-      const int64_t count = Least(length - column, taken * kTile);
-      const int64_t rest = contiguous ? count % kBatch : 0;
-      if (count > rest) stage.Run(walker, column, count - rest);
-      if (rest) stage.Run(walker, column + count - rest, rest);
+      stage.Run(walker, column, Least(length - column, taken * kTile), 0, streams);
       left -= taken;
       tile += taken;
       if (tile == tiles) {
@@ -332,31 +206,15 @@ void RunMap(Context& ctx, const OwProgram& p, Body body, const void* closure) {
         walker.NextRow();
       }
     }
+    if (streams) FinishStreaming();
   });
 }
 
 void RunRows(Context& ctx, const OwProgram& p, Body body, const void* closure) {
   NeedCpu(ctx);
-  const int64_t length = RowLength(p);
-  const int64_t grain = kGrain / (length + kBatch) + 1;
-  int fetched[2];
-  const bool fetches = Fetches(p, fetched);
-  const bool streams = fetches && Streams(p);
-  ctx.parallel_for(RowCount(p), grain, [&](int64_t begin, int64_t end) {
-    Stage stage(p, body, closure, length);
-    Walker walker(p, begin);
-    for (int64_t row = begin; row < end; ++row, walker.NextRow()) {
-      Ahead ahead{{}, 0, streams};
-      for (int i = 0; i < 2 && fetches; ++i) {
-        const OwOperand& input = p.operands[fetched[i]];
-        ahead.item_size = ItemSize(input);
-        ahead.rows[i] = walker.Address(fetched[i]) + input.strides[p.ndim - 2] * ahead.item_size;
-      }
-      stage.Run(walker, 0, length, 0, fetches ? &ahead : nullptr);
-    }
-#ifdef __x86_64__
-    if (streams) asm volatile("sfence" ::: "memory");
-#endif
+  ctx.parallel_for(RowCount(p), kGrain / (RowLength(p) + 32) + 1, [&](int64_t begin, int64_t end) {
+    RowStage stage(p, body, closure, begin);
+    for (int64_t row = begin; row < end; ++row) stage.RunNext();
   });
 }
 

@@ -8,7 +8,7 @@
 
 namespace ow::detail {
 
-inline constexpr int64_t kBatch = 32;  // elements
+inline constexpr int64_t kMostAtOnce = 32;  // elements that a functor is run on together
 
 // Memory for one thread. After `Reuse`, the same requests get the same memory again.
 class Spare {
@@ -26,22 +26,28 @@ class Spare {
   Block** next_ = &first_;
 };
 
-// For work that is larger than a core's own caches. The last pass over a row meanwhile fetches the
-// next row of two of the inputs.
-struct Ahead {
-  const char* rows[2];
-  int64_t item_size;
-  bool streamed;  // the outputs are aligned, and go past the caches
+// Some elements of a row, for a functor to run over. Each operand is contiguous.
+struct Stretch {
+  char* data[OW_MAX_OPERANDS];
+  // Only these bits of a place count. Except in `ow::rows`, it is 0 for an input that is the same
+  // along the row, and `data` then has kMostAtOnce copies.
+  int64_t reach[OW_MAX_OPERANDS];
+  int64_t length;
+  // From this element on the outputs are aligned, and go past the caches. It is -1 if they do not.
+  int64_t streamed_from = -1;
+  // If the size is not 0, the last pass over a row meanwhile fetches these: the next row of two
+  // inputs.
+  const char* ahead[2] = {};
+  int64_t ahead_item_size = 0;
+  Spare spare;
 };
 
-// Runs a functor over `length` elements, of a row or a stretch of one. Each operand is contiguous,
-// and may be read and written up to the next multiple of kBatch.
-using Body = void (*)(const void* closure, char* const* data, int64_t length, Spare& spare,
-                      const Ahead* ahead);
+// A reduction's body folds the functor's values into those that its output has.
+using Body = void (*)(const void* closure, Stretch& stretch);
 
 void RunMap(Context& ctx, const OwProgram& program, Body body, const void* closure);
 void RunRows(Context& ctx, const OwProgram& program, Body body, const void* closure);
-// `body` writes values of the given type: OW_INT64, OW_FLOAT32 or OW_FLOAT64.
+// `body` folds values of the given type: OW_INT64, OW_FLOAT32 or OW_FLOAT64.
 void RunReduction(Context& ctx, const OwProgram& program, Body body, const void* closure, int type);
 void RunGather(Context& ctx, const OwProgram& program);
 void RunScatterAdd(Context& ctx, const OwProgram& program);

@@ -8,6 +8,17 @@
 
 namespace ow::detail {
 
+// The place of a vector in a row. Vectors that are computed together differ only in `beyond`.
+struct Lanes {
+  int64_t at;
+  int64_t beyond = 0;
+};
+// That of one of which only the first `count` lanes have memory.
+struct Part {
+  int64_t at;
+  int64_t count;
+};
+
 // With kShortNans no tensor is floating but in bfloat16, so every NaN fits in one.
 template <class R, bool kShortNans>
 struct Simd {
@@ -51,8 +62,7 @@ struct Simd {
   template <int kCode, class T>
   static OW_FN auto Apply(Raw<T> a, Raw<T> b) {
     using V = Raw<T>;
-    using U = Raw<typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<Lane<T>>,
-                                              std::common_type<T>>::type>;
+    using U = Raw<WrappingLike<Lane<T>>>;
     [[maybe_unused]] constexpr int kShifts = 8 * sizeof(T) - 1;
     // clang-format off
     if constexpr (kCode == OW_ADD) return V(U(a) + U(b));
@@ -136,6 +146,31 @@ struct Simd {
       StoreBytes(lanes, values);
       ConvertEach(to, lanes, kLanes);
     }
+  }
+
+  // These take a place in a row. Of its `at`, only the bits in `reach` count.
+  template <class T>
+  static OW_FN auto LoadAt(const T* row, Lanes lanes, int64_t reach = -1) {
+    return Load(row + (lanes.at & reach) + lanes.beyond);
+  }
+  template <class T>
+  static OW_FN auto LoadAt(const T* row, Part part, int64_t reach = -1) {
+    Tail<T, kLanes> tail;
+    tail.Load(row + (part.at & reach), part.count);
+    return Load(tail.lanes());
+  }
+
+  template <class T>
+  static OW_FN void StoreAt(T* row, Lanes lanes, Raw<Loaded<T>> values, bool streamed = false,
+                            int64_t reach = -1) {
+    Store(row + (lanes.at & reach) + lanes.beyond, values, streamed);
+  }
+  template <class T>
+  static OW_FN void StoreAt(T* row, Part part, Raw<Loaded<T>> values, bool = false,
+                            int64_t reach = -1) {
+    Tail<T, kLanes> tail;
+    Store(tail.lanes(), values);
+    tail.Store(row + (part.at & reach), part.count);
   }
 };
 
