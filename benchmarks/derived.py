@@ -2,7 +2,7 @@
 
 Prints Markdown. `time` calls the two gradient ops directly, and then times torch's backward pass
 through the derived op and through the compiled function. `bytes` counts the gradient ops' traffic
-on an emulated GPU. `compile` gives the CPU time that a file adds to a build with a warm cache.
+on an emulated GPU. `compile` times each file, beside itself without `backward`.
 """
 
 import argparse
@@ -12,12 +12,17 @@ import inspect
 import itertools
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import torch
 import torch._functorch.config
 from kernels import again_on_one_core_and_all, microseconds
+from measure import cpu_seconds
 from workloads import HERE, IN_TORCH, PROJECTS, arguments, print_header, print_row, size
 
 import opwright
@@ -91,6 +96,37 @@ def count_bytes(options):
         print_row(f"`{name}`", dtype, "512 x 4096", *cells)
 
 
+def compile_seconds(project, target):
+    """By op, the time of all that is compiled for its file, from ninja's log of a serial build."""
+    shutil.rmtree(project / "build", ignore_errors=True)
+    cpu_seconds(project, *OPWRIGHT, "build", "--targets", target, "-j1")
+    seconds = collections.Counter()
+    for line in (project / "build/opwright/.ninja_log").read_text().splitlines()[1:]:
+        start, end, _, output, _ = line.split("\t")
+        stem = re.fullmatch(r"(\w+?)(_grad)?\.cc-.*\.o", Path(output).name)
+        seconds[stem[1] if stem else ""] += (int(end) - int(start)) / 1000
+    return seconds
+
+
+def time_compiles(options):
+    with tempfile.TemporaryDirectory() as folder:
+        derived, plain, by_hand = (
+            shutil.copytree(source, Path(folder, name), ignore=shutil.ignore_patterns("build"))
+            for name, source in [("derived", DERIVED), ("plain", DERIVED), ("by_hand", BY_HAND)]
+        )
+        declarations = (plain / "ops.yaml").read_text()
+        (plain / "ops.yaml").write_text(declarations.replace("  backward: auto\n", ""))
+        print_header("s", "Over no gradient", "Over by hand", first=("File", "Target"))
+        for target in (opwright.explain(opwright.load(BY_HAND).gelu).target, "sm_90"):
+            compile_seconds(derived, target)  # so that opwright's own objects are in its cache
+            ours, bare, hand = (compile_seconds(one, target) for one in (derived, plain, by_hand))
+            for name in options.ops:
+                cells = ours[name], ours[name] / bare[name], ours[name] / hand[name]
+                print_row(f"`{name}`", target, *(f"{cell:.2f}" for cell in cells))
+            whole = [sum(seconds.values()) for seconds in (ours, bare)]
+            print_row("The project", target, f"{whole[0]:.2f}", f"{whole[0] / whole[1]:.2f}", "")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="time, bytes or compile. The default is all")
@@ -109,6 +145,8 @@ def main():
         again_on_one_core_and_all("--here")
     if "bytes" in parts:
         count_bytes(options)
+    if "compile" in parts:
+        time_compiles(options)
     return None
 
 

@@ -83,6 +83,6 @@ def print_row(*cells):
     print("|", " | ".join(cells), "|", flush=True)
 
 
-def print_header(*cells):
-    print_row("Op", "dtype", "Size", *cells)
-    print_row("---", "---", "---", *["--:"] * len(cells))
+def print_header(*cells, first=("Op", "dtype", "Size")):
+    print_row(*first, *cells)
+    print_row(*["---"] * len(first), *["--:"] * len(cells))

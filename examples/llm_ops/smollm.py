@@ -38,6 +38,8 @@ def mlp_forward(self, x):
 def layer_forward(self, hidden_states, **kwargs):
     residual, norm = hidden_states, self.post_attention_layernorm
     x, _ = self.self_attn(hidden_states=self.input_layernorm(residual), **kwargs)
+    if torch.is_grad_enabled():  # the first norm's gradient needs the residual as it was
+        residual = residual.clone()
     call(llm_ops.fused_add_rms_norm, x, residual, norm.weight, norm.variance_epsilon)
     return residual + self.mlp(x)
 

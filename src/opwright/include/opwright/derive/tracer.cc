@@ -322,7 +322,18 @@ class Tracer {
     }
   }
 
-  // The programs for all the gradients, and for the first alone, as when the weights are frozen.
+  // The gradients that remain when the weights are frozen: the first, and those of `mut` arguments.
+  static std::vector<int> WithoutWeights(const Call& call, const Function& gradient) {
+    std::vector<int> wanted;
+    for (size_t value = 0; value < call.sample->values.size(); ++value) {
+      const std::vector<int>& own = gradient.ports[value * kPortsPerValue + kOutgoingPort].outputs;
+      if (wanted.empty() || call.sample->values[value].traits & kIsOutput)
+        wanted.insert(wanted.end(), own.begin(), own.end());
+    }
+    return wanted;
+  }
+
+  // The programs for all the gradients, and for those without the weights.
   void Collect(const Call& call) {
     Function gradient = GradientOf(call, saved_);
     Tape& tape = gradient.tape;
@@ -335,10 +346,8 @@ class Tracer {
       return rows(whole) == rows(pruned) && known.count(DigestOf(tape, whole).value_or(0));
     };
     const bool is_first = ports_ == "[]";
-    std::vector<int> wanted = gradient.Outputs();
     for (const bool is_all : {true, false}) {
-      if (!is_all && wanted.size() > 1) wanted.resize(1);
-      tape.Prune(wanted, keeps_whole);
+      tape.Prune(is_all ? gradient.Outputs() : WithoutWeights(call, gradient), keeps_whole);
       for (const Step& whole : tape.steps) {
         for (const Step& step : Fit(tape, whole, false)) {
           if (is_first && is_all) listing_.push_back(ProgramAsJson(tape, step));
