@@ -35,6 +35,7 @@ def arguments():
         "softmax": {"x": x},
         "dropout": {"x": x, "seed": np.array(7)},
         "rotary_embedding": next(reference.rotary_embedding_cases(rng, T="float32")),
+        "write_kv_cache": next(reference.write_kv_cache_cases(rng, T="float32")),
         "get_padding_offset": next(reference.get_padding_offset_cases(rng, I="int32")),
     }
 

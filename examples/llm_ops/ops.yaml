@@ -117,6 +117,30 @@ rotary_embedding:
   split: [tokens]
   backward: auto
 
+write_kv_cache:
+  doc: |
+    Write each token's key and value into its slot of a paged cache.
+
+    Slot s is place s % block_size of block s // block_size. A negative slot is padding, and is skipped.
+  types:
+    T: [float32, float16, bfloat16]
+  args:
+    key: strided T[tokens, heads, d]
+    value: strided T[tokens, heads, d]
+    key_cache: mut T[blocks, block_size, heads, d]
+    value_cache: mut T[blocks, block_size, heads, d]
+    slots: int64[tokens]
+
+quantize_fp8:
+  doc: Scale each token so that its largest element is float8's, and round it. x is about out * scale.
+  types:
+    T: [float32, float16, bfloat16]
+  args:
+    x: T[..., d]
+  returns:
+    out: float8_e4m3fn[..., d]
+    scale: float32[..., 1]
+
 get_padding_offset:
   doc: |
     Join the sequences of a padded batch, without their padding.

@@ -115,6 +115,45 @@ def rotary_embedding_bench(rng, rows, columns, T):
     }
 
 
+def write_kv_cache(key, value, key_cache, value_cache, slots):
+    is_token = slots >= 0
+    places = np.divmod(slots[is_token], key_cache.shape[1])
+    key_cache[places] = key[is_token]
+    value_cache[places] = value[is_token]
+
+
+def _cache_write(rng, tokens, heads, d, blocks, dtype):
+    """The keys and the values are views of one projection."""
+    both = rng.standard_normal((tokens, 2, heads, d), np.float32).astype(dtype)
+    return {
+        "key": both[:, 0],
+        "value": both[:, 1],
+        "key_cache": np.ones((blocks, 16, heads, d), dtype),
+        "value_cache": np.ones((blocks, 16, heads, d), dtype),
+        "slots": rng.permutation(blocks * 16)[:tokens],
+    }
+
+
+def write_kv_cache_cases(rng, T):
+    for tokens, heads, d in [(7, 3, 64), (1, 1, 1), (0, 2, 8), (67, 2, 19)]:
+        case = _cache_write(rng, tokens, heads, d, 5, T)
+        case["slots"][1::3] = -1
+        yield case
+
+
+def write_kv_cache_bench(rng, rows, columns, T):
+    return _cache_write(rng, rows, columns // 64, 64, rows // 8 + 1, T)
+
+
+def quantize_fp8(x):
+    import ml_dtypes
+
+    x = x.astype(np.float32)  # as in the kernel, or a near tie would round the other way
+    largest = np.abs(x).max(-1, keepdims=True, initial=0)
+    scale = np.maximum(largest / np.float32(448), np.float32(1 / (448 * 512)))
+    return (x / scale).astype(ml_dtypes.float8_e4m3fn), scale
+
+
 def get_padding_offset(input_ids, seq_lens):
     is_token = np.arange(input_ids.shape[1]) < seq_lens[:, None]
     padding_offset = np.flatnonzero(is_token) - np.arange(is_token.sum())

@@ -1,5 +1,7 @@
 #include "call/host.h"
 
+#include <opwright/program.h>
+
 #include "devices/device_guard.h"
 #include "devices/launch.h"
 #include "devices/plugin.h"
@@ -15,6 +17,7 @@ RuntimeHost::RuntimeHost(Call& call, const Op& op, const Choice& choice, const O
       choice_(choice),
       open_mp_(open_mp) {
   if (choice.on_host) device = kCpu;
+  program_version = OW_PROGRAM_VERSION;
 }
 
 void RuntimeHost::FindStream() {
@@ -24,6 +27,7 @@ void RuntimeHost::FindStream() {
     return;
   }
   const Plugin& plugin = Plugin::Of(device);
+  program_version = int32_t(plugin.table.program_version);
   if (plugin.is_closed()) {
     WithPython([&] { plugin.RaiseClosed(device.id); });
   } else if (plugin.table.own_stream) {

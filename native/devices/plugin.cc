@@ -173,6 +173,11 @@ OwDeviceInfo Plugin::Describe(int device) {
 
 std::string Plugin::Launch(int device, void* stream, const OwProgram& program) {
   if (!table.launch) return "the plugin '" + name_ + "' runs no recorded programs";
+  if (program.version > std::max(table.program_version, 1u)) {
+    return "a step uses version " + std::to_string(program.version) +
+           " of recorded programs, and the plugin '" + name_ +
+           "' runs only an earlier one. Upgrade the plugin.";
+  }
   static thread_local std::string key;
   DescribeStructure(device, program, key);
   std::unique_lock lock(mutex_);

@@ -171,6 +171,7 @@ PyObject* StartSealedDevice(PyObject*, PyObject* args) {
     table.describe = &Describe;
     table.compile = &Compile;
     table.launch = &Launch;
+    table.program_version = OW_PROGRAM_VERSION;
     const int32_t type = Plugin::Start(&table, name);
     return Ref::Own(Py_BuildValue("iK", type, &Plugin::Of({type, 0}).table));
   });

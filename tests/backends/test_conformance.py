@@ -159,9 +159,11 @@ MATHS = {
     "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 4),
     "sin": (np.sin, 2),
     "cos": (np.cos, 2),
-    "expm1": (np.expm1, 2),
+    "expm1": (np.expm1, 3),
     "log1p": (np.log1p, 2),
     "pow": (lambda x: np.where(np.isinf(x), np.inf, x**1.5), 4),
+    "exp2": (np.exp2, 2),
+    "log2": (np.log2, 3),
     "sqrt": (np.sqrt, 0.5),
     "rsqrt": (lambda x: 1 / np.sqrt(x), 2),
     "floor": (np.floor, 0),
@@ -347,13 +349,116 @@ def test_scatter_add_takes_memory_only_for_what_it_writes(back_ends):
     assert total == "4"
 
 
+@seeded
+@given(indexings())
+def test_scatter(ops, indexing):
+    x, indices, axis = indexing
+    source = -np.take_along_axis(x, indices, axis)  # so equal indices write equal values
+    out, want = x.copy(), x.copy()
+    np.put_along_axis(want, indices, source, axis)
+    ops.assign(out, source, indices, axis)
+    assert_array_equal(out, want)
+
+
+def test_one_of_several_writes_stays(ops):
+    out = np.zeros((3, 64), "f4")
+    ops.assign(out, np.arange(1, 41, dtype="f4")[:, None], np.ones((40, 1), "i8"), 0)
+    assert np.isin(out[1], range(1, 41)).all()
+    assert not out[::2].any()
+
+
+@pytest.mark.parametrize(("dtype", "index"), [("f4", "i8"), (BF16, "i4")])
+@pytest.mark.parametrize("extent", [9, 3000])
+@pytest.mark.parametrize(("shape", "axis"), [((40, 1), 0), ((40, 24), 0), ((24, 40), -1)])
+def test_negative_indices_are_skipped(ops, dtype, index, extent, shape, axis):
+    rng = np.random.default_rng(0)
+    indices = rng.choice([-1, -(2**31), 0, 3, 8, extent - 1], shape).astype(index)
+    sizes = [40, 24] if axis == 0 else [24, 40]
+    cache = rng.integers(-9, 9, [extent if size == 40 else size for size in sizes]).astype(dtype)
+    # One more element along the axis takes what is skipped.
+    padding = [(0, size == 40) for size in sizes]
+    want_assigned, want_added = (np.pad(wide(cache), np.int64(padding)) for _ in range(2))
+    places = list(np.indices(sizes))
+    places[axis] = np.broadcast_to(np.where(indices < 0, extent, indices), sizes)
+    source = (places[axis] % 7).astype("f4")
+    want_taken = want_assigned[tuple(places)]
+    want_assigned[tuple(places)] = source
+    np.add.at(want_added, tuple(places), source)
+    assigned, added = cache.copy(), cache.copy()
+    assert_array_equal(wide(ops.padded(assigned, added, source, indices, axis)), want_taken)
+    assert_array_equal(wide(assigned), np.delete(want_assigned, extent, axis))
+    assert_array_equal(wide(added), np.delete(want_added, extent, axis))
+
+
+def test_a_few_rows_of_a_narrow_cache_are_summed_in_a_wider_type(ops):
+    cache = np.zeros((6000, 8), BF16)
+    ops.put(cache, np.ones((512, 8), BF16), np.full((1, 1), 7, "i4"), 0)
+    assert (cache[7, 0], wide(cache).sum()) == (512, 512 * 8)  # in bfloat16, 256 + 1 is 256
+
+
+@seeded
+@given(st.data(), st.integers(0, 5), LENGTHS, st.sampled_from(["f4", "i4", "f2"]), st.booleans())
+def test_argmax_and_argmin(ops, data, rows, length, dtype, has_nan):
+    x = data.draw(arrays((rows, length), dtype)).copy()
+    x[:, length // 2 :] = x[:, : length - length // 2]  # ties
+    if dtype != "i4":
+        x[:1] = -np.inf
+        x[1:, length // 3 :: 50] = np.nan if has_nan else np.inf
+    want = (x.argmax(1), x.argmin(1), (x > 0).argmax(1)) if length else np.full((3, rows), -1)
+    assert_array_equal(ops.search(x), want)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_fma_pow_and_bit_cast(ops, dtype):
+    rng, eps = np.random.default_rng(0), np.finfo(dtype).eps
+    edges = [0, 0.5, 1, 2, 3, 2.5, 1e30, 2**23 + 1, np.inf, np.nan, np.finfo(dtype).tiny / 4]
+    edges = np.concatenate([edges, np.negative(edges)])
+    bases = np.exp(rng.uniform(-1, 1, 3000) ** 3 * 80)
+    exponents = rng.uniform(-1, 1, 3000) * np.log(np.finfo(dtype).max) * 0.98 / np.log(bases)
+    a = np.concatenate([[1 + eps], edges.repeat(edges.size), bases]).astype(dtype)
+    b = np.concatenate([[1 - eps], np.tile(edges, edges.size), exponents]).astype(dtype)
+    fused, power, bits, neighbour = ops.exact(a, b, np.full_like(a, -1))
+    assert fused[0] == -eps * eps  # which a rounded product would lose
+    want = np.power(a.astype(np.longdouble), b).astype(dtype)
+    np.testing.assert_allclose(power, want, 3 * eps, np.finfo(dtype).smallest_subnormal)
+    assert_array_equal(np.signbit(power[want == 0]), np.signbit(want[want == 0]))
+    assert_array_equal(bits, a.view(bits.dtype))
+    assert_array_equal(neighbour, (bits ^ 1).view(dtype))
+
+
+@pytest.mark.parametrize("step", ["map", "rows", "sum_to"])
+@pytest.mark.parametrize("shape", [(1, 1), (3, 5), (5, 67), (3, 256)])
+def test_a_requirement_that_holds_passes_at_the_ends_of_rows(ops, step, shape):
+    assert (ops.required(np.ones(shape, "f4"), step) > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("step", "last", "message"),
+    [
+        *((step, 0, "each element must be positive") for step in ("map", "rows", "sum_to")),
+        ("rows", 0.001, "a row must sum to over a half"),
+    ],
+)
+def test_a_requirement_that_fails_is_an_error(ops, request, step, last, message):
+    if "gpu" in request.node.name:
+        pytest.skip("on a GPU it ends the process's use of CUDA")
+    x = np.ones((3, 67), "f4")
+    x[2] = 0.001
+    x[2, -1] = last
+    with pytest.raises(
+        DeviceError if "opencl" in request.node.name else KernelError, match=message
+    ):
+        ops.required(x, step)
+
+
 @pytest.mark.parametrize("bad", [-1, 3, 2**40])
 def test_an_index_out_of_range_is_an_error(ops, bad, request):
     if "gpu" in request.node.name:
         pytest.skip("on a GPU it ends the process's use of CUDA")
     kind = DeviceError if "opencl" in request.node.name else KernelError  # when it is fetched
     x, indices = np.ones(3, "f4"), np.array([0, bad])
-    for call in (lambda: ops.take(x, indices, 0), lambda: ops.put(x, x[:2].copy(), indices, 0)):
+    writes = [lambda op=op: op(x, x[:2].copy(), indices, 0) for op in (ops.put, ops.assign)]
+    for call in (lambda: ops.take(x, indices, 0), *writes):
         with pytest.raises(kind, match=f"the index {bad} is out of range for an axis of size 3"):
             call()
 

@@ -58,6 +58,8 @@ def calls():
         "chosen 0 times": Call("chosen", (real(5), real(5), "plain", 0)),
         "chosen 30 times": Call("chosen", (real(5), real(5), "plain", 30)),
         "join": Call("join", ([real(2, 3), real(0, 3), real(4, 3)],)),
+        "overwrite": Call("overwrite", (real(5, 2), real(3, 2), torch.tensor([4, -1, 0])), (0,)),
+        "beside_peak": Call("beside_peak", (real(3, 21),)),
         "total": Call("total", (real(3, 5), torch.tensor([3]))),
         "total of none": Call("total", (real(3, 5), torch.tensor([0]))),
     }

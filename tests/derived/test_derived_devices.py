@@ -9,7 +9,7 @@ QUICKLY = "--frameworks", "numpy", "--budget", "0.5"
 # Together they have every kind of step, compiled and not.
 SOME = [
     *("peaks_grad", "lookup_grad", "bins_grad_grad", "best_grad", "running_grad", "rotate_grad"),
-    *("chosen_jvp", "add_norm_grad_grad"),
+    *("chosen_jvp", "add_norm_grad_grad", "overwrite_grad", "beside_peak_jvp"),
 ]
 
 
@@ -25,7 +25,7 @@ def assert_all_pass(output, at_least):
 
 EXTENTS = [
     pytest.param(["--op", ",".join(SOME)], len(SOME), id="some"),
-    pytest.param([], 57, id="all", marks=pytest.mark.slow),
+    pytest.param([], 63, id="all", marks=pytest.mark.slow),
 ]
 
 
@@ -47,7 +47,7 @@ def test_a_plugin(project, opencl_site, words, count):
 @pytest.mark.slow
 def test_amds_gpus_compile(project):
     need_tool("hipcc")
-    assert re.search(r"^gfx90a +19 of 19", cli("build", project, "--targets", "gfx90a"), re.M)
+    assert re.search(r"^gfx90a +21 of 21", cli("build", project, "--targets", "gfx90a"), re.M)
 
 
 @on_x86

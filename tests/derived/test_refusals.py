@@ -62,6 +62,14 @@ def test_kernels(tmp_path, body, words):
     assert words in cli("build", project_with(tmp_path, AUTO, body), status=1)
 
 
+def test_a_value_that_goes_through_its_bits(tmp_path):
+    project = project_with(tmp_path, AUTO.replace("float32, float64", "float32"))
+    source = project / "kernels/portable/double.cc"
+    masked = "ow::bit_cast<float>(ow::bit_cast<int32_t>(x) & 0x7fffffff)"
+    source.write_text(source.read_text().replace("x * x", masked))
+    assert "step 1 (ow::map) passes a value through bit_cast" in cli("build", project, status=1)
+
+
 def test_an_old_value_that_is_overwritten(tmp_path):
     declaration = AUTO.replace("x: T[n]\n  returns:\n    out: T[n]", "x: mut T[n]")
     project = project_with(tmp_path, declaration, "ow::map(ctx, Square{}, x, x);", "ow::Mut<T> x")

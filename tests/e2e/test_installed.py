@@ -153,6 +153,7 @@ def test_opcheck_passes_for_every_op_of_the_example(example_site, torch):
             return torch.randn(shape, requires_grad=recording)
 
         x, v, g = normal(3, 8, recording=True), normal(8, recording=True), normal(3, 8)
+        caches = normal(1, 4, 2, 8), normal(1, 4, 2, 8)
         calls = {
             "rms_norm": (x, v),
             "fused_add_rms_norm": (normal(3, 8), normal(3, 8), normal(8)),
@@ -163,13 +164,15 @@ def test_opcheck_passes_for_every_op_of_the_example(example_site, torch):
             "dropout": (x, torch.tensor(7)),
             "dropout_grad": (g, torch.tensor(7), 0.5),
             "rotary_embedding": (torch.arange(3), normal(3, 2, 8), None, normal(5, 8)),
+            "write_kv_cache": (*normal(2, 3, 2, 8), *caches, torch.arange(3)),
+            "quantize_fp8": (g,),
             "get_padding_offset": (torch.ones(2, 3, dtype=torch.int64), torch.tensor([1, 2])),
         }
         assert sorted(calls) == sorted(llm_ops.__all__)
         for name, args in calls.items():
             print(*set(torch.library.opcheck(getattr(torch.ops.llm_ops, name), args).values()))
     """
-    assert python(code, example_site).count("SUCCESS\n") == 10
+    assert python(code, example_site).count("SUCCESS\n") == 12
 
 
 def test_opwright_test_passes_the_example(installed, example_wheel):
@@ -179,7 +182,9 @@ def test_opwright_test_passes_the_example(installed, example_wheel):
     titles, *rows = map(
         str.split, re.search(r"^Op .*?\n\n", output, re.M | re.S)[0].strip().split("\n")
     )
-    assert [row[titles.index("sm_90a")] for row in rows] == ["passed"] * 24
+    verdicts = {row[0]: row[titles.index("sm_90a")] for row in rows}
+    assert verdicts.pop("quantize_fp8") == "untested"  # this environment has no ml_dtypes
+    assert list(verdicts.values()) == ["passed"] * 25
     assert re.search(r"^rms_norm_grad +passed .*untested$", output, re.M)
     assert "torch is not installed" in output
     assert " 0 failed" in output
@@ -187,7 +192,7 @@ def test_opwright_test_passes_the_example(installed, example_wheel):
 
 def test_the_example_equals_the_cpu_on_an_emulated_gpu(installed, example_wheel):
     output = run(*emulating("sm_90", installed.python), EXAMPLE / "demo.py")
-    assert output.count("lib-sm_90a.so   equals the CPU's result") == 9
+    assert output.count("lib-sm_90a.so   equals the CPU's result") == 10
 
 
 def test_the_examples_gpu_kernels_waste_no_traffic_and_no_registers(installed, example_wheel):
@@ -230,6 +235,7 @@ def test_the_example_runs_on_a_plugin_that_is_installed_later(
             "dropout": (x, np.array(7)),
             "dropout_grad": (g, np.array(7), 0.5),
             "rotary_embedding": (np.arange(3), heads, None, table),
+            "write_kv_cache": (heads, heads, 2 * heads[None], 3 * heads[None], np.arange(3) - 1),
         }
         def arrays(op, args, device):
             args = [opwright.to_device(a, device) if hasattr(a, "dtype") else a for a in args]
@@ -240,10 +246,10 @@ def test_the_example_runs_on_a_plugin_that_is_installed_later(
             found = (arrays(getattr(llm_ops, name), args, device) for device in ("opencl", "cpu"))
             for got, want in zip(*found, strict=True):
                 np.testing.assert_allclose(got, want, 1e-5, 1e-5, err_msg=name)
-        print(set(llm_ops.__all__) - set(calls))
+        print(*sorted(set(llm_ops.__all__) - set(calls)))
     """
     env = {"OPWRIGHT_FALLBACK": "error"}
-    assert installed.run("-c", code, env=env) == "{'get_padding_offset'}\n"
+    assert installed.run("-c", code, env=env) == "get_padding_offset quantize_fp8\n"
 
 
 @pytest.mark.slow

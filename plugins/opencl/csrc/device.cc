@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "by_hand.h"
+#include "expressions.h"
 
 namespace opencl {
 namespace {
@@ -44,7 +45,7 @@ Handle ContextFor(Handle device) {
 }
 
 Handle Zeros(Handle context) {
-  int64_t zeros[3] = {};
+  int64_t zeros[4] = {};
   int code = 0;
   const Handle buffer =
       cl.CreateBuffer(context, kReadWrite | kCopyFromHost, sizeof zeros, zeros, &code);
@@ -79,14 +80,16 @@ Device::Device(Handle its_id, int32_t ordinal)
 
 void Device::CheckIndices(Handle queue) {
   if (!may_have_fault.exchange(false)) return;
-  int64_t found[3];
-  const int64_t zeros[3] = {};
+  int64_t found[4];
+  const int64_t zeros[4] = {};
   Check(cl.EnqueueReadBuffer(queue, fault, true, 0, sizeof found, found, 0, nullptr, nullptr),
         "a copy");
   if (!found[0]) return;
   Check(cl.EnqueueWriteBuffer(queue, fault, true, 0, sizeof zeros, zeros, 0, nullptr, nullptr),
         "a copy");
-  throw Failure{"in an earlier gather or scatter_add, the index " + std::to_string(found[1]) +
+  if (found[0] == kUnmetRequirement)
+    throw Failure{std::string("in an earlier step: ") + reinterpret_cast<const char*>(found[3])};
+  throw Failure{"in an earlier gather or scatter, the index " + std::to_string(found[1]) +
                 " is out of range for an axis of size " + std::to_string(found[2])};
 }
 

@@ -109,7 +109,7 @@ string Store(const Structure& structure, int operand, const string& at, const st
 std::vector<int> OperandsOf(const OwInstruction& instruction) {
   if (instruction.code == OW_LOAD || instruction.code == OW_CONSTANT) return {};
   if (instruction.code == OW_STORE) return {instruction.b};
-  if (instruction.code == OW_WHERE) return {instruction.a, instruction.b, instruction.c};
+  if (opwright::IsTernary(instruction.code)) return {instruction.a, instruction.b, instruction.c};
   if (opwright::IsBinary(instruction.code)) return {instruction.a, instruction.b};
   return {instruction.a};
 }
@@ -139,6 +139,11 @@ string Expression(const OwInstruction& instruction) {
              to_string(instruction.a) + "])";
     case OW_CAST: return "(" + type + ")" + a;
     case OW_WHERE: return a + " ? " + b + " : v" + to_string(instruction.c);
+    case OW_BIT_CAST: return "as_" + type + "(" + a + ")";
+    case OW_FMA: return "fma(" + a + ", " + b + ", v" + to_string(instruction.c) + ")";
+    case OW_REQUIRE:
+      return a + " || (fault[3] = s.constants[" + to_string(instruction.b) +
+             "], fault[0] = " + to_string(kUnmetRequirement) + ")";
     case OW_ADD:
     case OW_MINIMUM:
     case OW_MAXIMUM: return Fold(instruction.code, instruction.type, a, b);
@@ -175,6 +180,8 @@ string Expression(const OwInstruction& instruction) {
     case OW_AS_FLOAT8_E4M3FN: return RoundedToFloat8(opwright::kFloat8E4M3, a);
     case OW_AS_FLOAT8_E5M2: return RoundedToFloat8(opwright::kFloat8E5M2, a);
     case OW_EXP: return call("exp");
+    case OW_EXP2: return call("exp2");
+    case OW_LOG2: return call("log2");
     case OW_LOG_E: return call("log");
     case OW_TANH: return call("tanh");
     case OW_ERF: return call("erf");

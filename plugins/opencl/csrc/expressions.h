@@ -22,6 +22,10 @@ struct Structure {
   std::vector<OwInstruction> instructions;
 };
 
+// A device's fault buffer starts with one of these, or 0. An index and its axis's size follow, and
+// then the host's address of a message.
+enum Fault { kBadIndex = 1, kUnmetRequirement = 2 };
+
 inline bool IsReal(int type) { return type == OW_FLOAT32 || type == OW_FLOAT64; }
 
 const char* TypeName(int type);

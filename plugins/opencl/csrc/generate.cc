@@ -57,6 +57,7 @@ class Generator {
       case OW_MAX_TO: return Reduction(OW_MAXIMUM);
       case OW_MIN_TO: return Reduction(OW_MINIMUM);
       case OW_GATHER:
+      case OW_SCATTER:
       case OW_SCATTER_ADD: return ForEachElement(Indexed());
       case OW_CUMSUM: return Cumsum();
       case OW_LARGEST:
@@ -127,6 +128,10 @@ class Generator {
         text += Define(int(i));
         continue;
       }
+      if (opwright::IsRowSearch(instruction.code)) {
+        text += Search(int(i));
+        continue;
+      }
       const int fold = instruction.code == OW_ROW_SUM   ? OW_ADD
                        : instruction.code == OW_ROW_MAX ? OW_MAXIMUM
                                                         : OW_MINIMUM;
@@ -138,6 +143,35 @@ class Generator {
     return text;
   }
 
+  // Each item finds the best of its own elements, and the first that equals the group's wins.
+  string Search(int number) const {
+    const int value = code_[number].a;
+    const int type = code_[value].type;
+    const int fold = code_[number].code == OW_ROW_ARGMAX ? OW_MAXIMUM : OW_MINIMUM;
+    const string own = "own" + to_string(number);
+    const string best = "best" + to_string(number);
+    const string place = "v" + to_string(number);
+    const auto beats_own = [&](const string& other) {
+      return "(" + own + " == " + own + " && (" + other + " != " + other + " || " + other +
+             (fold == OW_MAXIMUM ? " > " : " < ") + own + "))";
+    };
+    const string v = "v" + to_string(value);
+    return StartTotal(own, fold, type) + StartTotal(place, OW_MINIMUM, OW_INT64) +
+           "for (long c = lane; c < s.length; c += GROUP) {\n" + Cone({value}) + "if (" + place +
+           " == LONG_MAX || " + beats_own(v) + ") " + own + " = " + v + ", " + place +
+           " = c;\n}\n" + TypeName(type) + " " + best + " = " + own + ";\n" +
+           FoldGroup(best, fold, type) + "if " + beats_own(best) + " " + place + " = LONG_MAX;\n" +
+           FoldGroup(place, OW_MINIMUM, OW_INT64) + "if (s.length == 0) " + place + " = -1;\n";
+  }
+
+  // Nothing reads these, so they are computed along with what is stored.
+  std::vector<int> WithRequirements(std::vector<int> values) const {
+    for (size_t i = 0; i < code_.size(); ++i) {
+      if (code_[i].code == OW_REQUIRE) values.push_back(int(i));
+    }
+    return values;
+  }
+
   string Stores(bool per_row = false) const {
     std::vector<int> values;
     string text;
@@ -147,7 +181,7 @@ class Generator {
       values.push_back(instruction.b);
       text += Store(s_, instruction.a, At(instruction.a), "v" + to_string(instruction.b));
     }
-    return Cone(values) + text;
+    return Cone(WithRequirements(values)) + text;
   }
 
   int TotalType(int fold, int type) const { return fold == OW_ADD ? Wide(type) : type; }
@@ -164,7 +198,8 @@ class Generator {
     const string ways = variant_.group == 1 ? "32" : "1";
     const string name = TypeName(type);
     const string v = "v" + to_string(value);
-    const string take = Cone({value}) + "part[w] = " + Fold(fold, type, "part[w]", v) + ";\n";
+    const string take =
+        Cone(WithRequirements({value})) + "part[w] = " + Fold(fold, type, "part[w]", v) + ";\n";
     const string each = "#pragma unroll\nfor (int w = 0; w < " + ways + "; ++w) ";
     return "for (long first = lane; first < s.length; first += 128 * " + ways + " * GROUP) {\n" +
            "const long end = min(first + 128 * " + ways + " * GROUP, s.length);\n" + name +
@@ -214,7 +249,8 @@ class Generator {
            "s.pieces;\n" +
            Uniforms() + StartTotal("total", fold, type) +
            "if (s.of[0].step) {\nfor (long row = lane; row < s.count; row += GROUP) {\n" +
-           Offsets("kept * s.count + row") + "const long c = column;\n" + Cone({value}) +
+           Offsets("kept * s.count + row") + "const long c = column;\n" +
+           Cone(WithRequirements({value})) +
            "total = " + Fold(fold, TotalType(fold, type), "total", "v" + to_string(value)) +
            ";\n}\n" + "} else {\nfor (long row = 0; row < s.count; ++row) {\n" +
            Offsets("kept * s.count + row") + FoldRow("total", fold, value) + "}\n}\n" +
@@ -224,10 +260,14 @@ class Generator {
   }
 
   string Indexed() const {
-    const string check = "const long index = " + Load(s_, 2, At(2)) +
-                         ";\nif (index < 0 || index >= s.extent) {\n"
-                         "fault[0] = 1, fault[1] = index, fault[2] = s.extent;\ncontinue;\n}\n";
+    string check = "const long index = " + Load(s_, 2, At(2)) + ";\n";
+    if (s_.roles[2] == OW_ROLE_SKIPPING)
+      check += "if (index < 0) {\n" + (s_.kind == OW_GATHER ? BitsAt(0, At(0)) + " = 0;\n" : "") +
+               "continue;\n}\n";
+    check += "if (index < 0 || index >= s.extent) {\nfault[0] = " + to_string(kBadIndex) +
+             ", fault[1] = index, fault[2] = s.extent;\ncontinue;\n}\n";
     if (s_.kind == OW_GATHER) return check + Move(At(0), 1, At(1) + " + index * s.step");
+    if (s_.kind == OW_SCATTER) return check + Move(At(0) + " + index * s.step", 1, At(1));
     const int type = LoadedType(s_.dtypes[0]);
     const string name = TypeName(type);
     const string bits = UnsignedName(ItemSize(s_.dtypes[0]));
@@ -239,10 +279,15 @@ class Generator {
            Fold(OW_ADD, type, "as_" + name + "(before)", "value") + "));\n}\n";
   }
 
+  // An element of an operand that has the first output's dtype, as an unsigned integer.
+  string BitsAt(int operand, const string& at) const {
+    return string("((__global ") + UnsignedName(ItemSize(s_.dtypes[0])) + "*)p" +
+           to_string(operand) + ")[" + at + "]";
+  }
+
   // Copies an element's bits from an operand to the first output.
   string Move(const string& to, int operand, const string& from) const {
-    const string pointer = string("((__global ") + UnsignedName(ItemSize(s_.dtypes[0])) + "*)p";
-    return pointer + "0)[" + to + "] = " + pointer + to_string(operand) + ")[" + from + "];\n";
+    return BitsAt(0, to) + " = " + BitsAt(operand, from) + ";\n";
   }
 
   string OwnRow() const {

@@ -128,6 +128,7 @@ OwPlugin MakeTable() {
                                                *program);
     });
   };
+  table.program_version = 2;
   return table;
 }
 

@@ -64,6 +64,8 @@ void AppendConstants(const OwProgram& p, std::vector<int64_t>& space) {
   space.resize(first + size_t(p.constant_count) + 1);
   for (int i = 0; i < p.instruction_count; ++i) {
     const OwInstruction& instruction = p.instructions[i];
+    if (instruction.code == OW_REQUIRE)
+      space[first + instruction.b] = p.constants[instruction.b].integer;
     if (instruction.code != OW_CONSTANT) continue;
     const OwConstant& constant = p.constants[instruction.a];
     int64_t& place = space[first + instruction.a];
@@ -145,7 +147,10 @@ void Recorded::Launch(Device& device, Handle queue, const OwProgram& p) {
   Check(
       cl.EnqueueNDRangeKernel(queue, kernel, 1, nullptr, &all, &device.group, 0, nullptr, nullptr),
       "a launch");
-  if (IsIndexed(p.kind)) device.may_have_fault = true;
+  const auto requires_something = [](OwInstruction of) { return of.code == OW_REQUIRE; };
+  if (IsIndexed(p.kind) ||
+      std::any_of(p.instructions, p.instructions + p.instruction_count, requires_something))
+    device.may_have_fault = true;
   if (!device.is_cpu) Check(cl.Flush(queue), "a launch");
 }
 

@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from opwright.backends.portable.opcodes import CODES, INDEX, KINDS, PER_ROW, TYPES
+from opwright.backends.portable.opcodes import CODES, INDEX, KINDS, PER_ROW, SKIPPING, TYPES
 from opwright.frameworks.numpy.adapter import ADAPTER
 from opwright.frameworks.numpy.dtypes import as_stored
 from opwright.random import random_bits
 from opwright.runtime.program import Instruction, Operand, Program
 
 
+class _Failed(Exception):
+    """An index is out of range, or a requirement does not hold."""
+
+
 def run(address: int) -> str | None:
     """Returns why the program failed, if it did. The caller has checked its version and kind."""
     program = Program.from_address(address)
-    with np.errstate(all="ignore"):
-        return _KINDS[KINDS[program.kind]](program, program.shape[: program.ndim])
+    try:
+        with np.errstate(all="ignore"):
+            _KINDS[KINDS[program.kind]](program, program.shape[: program.ndim])
+    except _Failed as failure:
+        return str(failure)
+    return None
 
 
 def _array(operand: Operand, shape: Sequence[int], more: Sequence[int] = ()) -> Any:
@@ -53,6 +63,10 @@ def _store(array: Any, values: Any) -> None:
 
 
 def _fold(name: str, values: Any, axes: tuple[int, ...]) -> Any:
+    if name in ("argmax", "argmin"):
+        if not values.shape[-1]:
+            return np.full((*values.shape[:-1], 1), -1)
+        return getattr(values, name)(-1, keepdims=True)
     if name == "sum":
         return _wide(values).sum(axes, keepdims=True)
     if values.dtype.kind == "f":
@@ -66,6 +80,22 @@ def _fold(name: str, values: Any, axes: tuple[int, ...]) -> Any:
 
 def _in_double(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *operands: function(*map(_wide, operands))
+
+
+def _fma_of_numbers(a: float, b: float, c: float, is_narrow: bool) -> float:
+    """NumPy has none. For float32 it rounds to an odd double, which then rounds as if only once."""
+    if not all(map(math.isfinite, (a, b, c))):
+        return c if math.isfinite(a) and math.isfinite(b) else a * b + c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    if exact == 0:
+        return a * b + c
+    try:
+        rounded = float(exact)
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+    if is_narrow and rounded != exact and not np.float64(rounded).view(np.int64) & 1:
+        return math.nextafter(rounded, math.inf if exact > rounded else -math.inf)
+    return rounded
 
 
 def _rounding_to(dtype: str) -> Callable[[Any], Any]:
@@ -98,7 +128,9 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
     "ceil": np.ceil,
     "sqrt": np.sqrt,
     "exp": _in_double(np.exp),
+    "exp2": _in_double(np.exp2),
     "log": _in_double(np.log),
+    "log2": _in_double(np.log2),
     "tanh": _in_double(np.tanh),
     "sin": _in_double(np.sin),
     "cos": _in_double(np.cos),
@@ -143,6 +175,17 @@ def _execute(
         return values[instruction.b]
     if code == "where":
         return np.where(values[instruction.a], values[instruction.b], values[instruction.c])
+    if code == "fma":
+        operands = (_wide(values[n]) for n in (instruction.a, instruction.b, instruction.c))
+        is_narrow = TYPES[instruction.type] == "float32"
+        return np.vectorize(_fma_of_numbers, [float])(*operands, is_narrow)
+    if code == "bit_cast":
+        return values[instruction.a].view(TYPES[instruction.type])
+    if code == "require":
+        if not values[instruction.a].all():
+            message = ctypes.string_at(program.constants[instruction.b].integer)
+            raise _Failed(message.decode(errors="replace"))
+        return values[instruction.a]
     if code in _BINARY:
         return _BINARY[code](values[instruction.a], values[instruction.b])
     if code in _UNARY:
@@ -172,46 +215,49 @@ def _reduce(program: Program, shape: Sequence[int]) -> None:
     _store(_array(out, totals.shape), totals)
 
 
-def _bad_index(program: Program, indices: Any) -> str | None:
-    bad = indices[(indices < 0) | (indices >= program.extent)]
-    if not bad.size:
-        return None
-    return (
-        f"ow::{KINDS[program.kind]}: "
-        f"the index {bad[0]} is out of range for an axis of size {program.extent}"
-    )
+def _places(program: Program, shape: Sequence[int]) -> tuple[Any, tuple[Any, ...]]:
+    """Which places are not skipped, and their elements in `_with_indexed_axis`."""
+    indices = _array(program.operands[2], shape)
+    taken = indices >= 0 if program.operands[2].role == SKIPPING else np.ones(shape, bool)
+    bad = indices[taken & ((indices < 0) | (indices >= program.extent))]
+    if bad.size:
+        raise _Failed(
+            f"ow::{KINDS[program.kind]}: "
+            f"the index {bad[0]} is out of range for an axis of size {program.extent}"
+        )
+    return taken, (*np.nonzero(taken), indices[taken])
 
 
 def _with_indexed_axis(program: Program, operand: Operand, shape: Sequence[int]) -> Any:
     return _array(operand, [*shape, program.extent], [program.step])
 
 
-def _gather(program: Program, shape: Sequence[int]) -> str | None:
-    indices = _array(program.operands[2], shape)
-    if failure := _bad_index(program, indices):
-        return failure
-    source = _with_indexed_axis(program, program.operands[1], shape)
-    _array(program.operands[0], shape)[...] = source[(*np.indices(shape), indices)]
-    return None
+def _gather(program: Program, shape: Sequence[int]) -> None:
+    taken, places = _places(program, shape)
+    out = _array(program.operands[0], shape)
+    out[taken] = _with_indexed_axis(program, program.operands[1], shape)[places]
+    out[~taken] = np.zeros((), out.dtype)
 
 
-def _scatter_add(program: Program, shape: Sequence[int]) -> str | None:
-    indices = _array(program.operands[2], shape)
-    if failure := _bad_index(program, indices):
-        return failure
-    out = _with_indexed_axis(program, program.operands[0], shape)
+def _scatter(program: Program, shape: Sequence[int]) -> None:
+    taken, places = _places(program, shape)
     source = _array(program.operands[1], shape)
-    places = (*np.indices(shape), indices)
+    _with_indexed_axis(program, program.operands[0], shape)[places] = source[taken]
+
+
+def _scatter_add(program: Program, shape: Sequence[int]) -> None:
+    taken, places = _places(program, shape)
+    out = _with_indexed_axis(program, program.operands[0], shape)
+    source = _array(program.operands[1], shape)[taken]
     # Many places are one address here, so they are grouped by their offset in the memory.
     offsets = sum(
         place * (stride // out.itemsize) for place, stride in zip(places, out.strides, strict=True)
     )
-    _, firsts, groups = np.unique(np.ravel(offsets), return_index=True, return_inverse=True)
-    distinct = tuple(place.ravel()[firsts] for place in places)
+    _, firsts, groups = np.unique(offsets, return_index=True, return_inverse=True)
+    distinct = tuple(place[firsts] for place in places)
     sums = _wide(out[distinct])
-    np.add.at(sums, groups, source.astype(sums.dtype).ravel())
+    np.add.at(sums, groups, source.astype(sums.dtype))
     out[distinct] = sums
-    return None
 
 
 def _cumsum(program: Program, shape: Sequence[int]) -> None:
@@ -230,13 +276,14 @@ def _top_k(program: Program, shape: Sequence[int]) -> None:
     _array(program.operands[1], short)[...] = order
 
 
-_KINDS: dict[str, Callable[[Program, Sequence[int]], str | None]] = {
+_KINDS: dict[str, Callable[[Program, Sequence[int]], None]] = {
     "map": _map,
     "rows": _map,
     "sum_to": _reduce,
     "max_to": _reduce,
     "min_to": _reduce,
     "gather": _gather,
+    "scatter": _scatter,
     "scatter_add": _scatter_add,
     "cumsum": _cumsum,
     "largest": _top_k,

@@ -48,6 +48,38 @@ def put_cases(rng: Any, **types: Any) -> Cases:
         yield {"out": case.pop("x"), "source": source, **case}
 
 
+def assign_cases(rng: Any, **types: Any) -> Cases:
+    """Equal indices write equal values, so it does not matter which stays."""
+    for case in put_cases(rng, **types):
+        yield case | {"source": -case["source"]}
+
+
+def padded_cases(rng: Any, **types: Any) -> Cases:
+    for rows in (7, 500):
+        cache = rng.integers(-9, 9, (rows, 72)).astype(types["T"])
+        yield {
+            "assigned": cache,
+            "added": cache.copy(),
+            "source": rng.integers(-9, 9, (4, 72)).astype(np.float32),
+            "indices": np.array([[5], [-1], [0], [-7]], types["I"]),
+            "axis": 0,
+        }
+
+
+def exact_cases(rng: Any, **types: Any) -> Cases:
+    yield {name: rng.uniform(0.5, 3, 67).astype(types["T"]) for name in "abc"}
+
+
+def search_cases(rng: Any, T: Any) -> Cases:
+    for length in (0, 1, 67, 1031):
+        yield {"x": rng.integers(-99, 9, (5, length)).astype(T)}
+
+
+def required_cases(rng: Any) -> Cases:
+    for step in ("map", "rows", "sum_to"):
+        yield {"x": rng.uniform(1, 2, (3, 67)).astype(np.float32), "step": step}
+
+
 def cumsum_cases(rng: Any, T: Any) -> Cases:
     for shape, axis in (((1031,), 0), ((5, 7), 0), ((2, 0), 1)):
         yield {"x": rng.normal(0, 3, shape).astype(T), "axis": axis}

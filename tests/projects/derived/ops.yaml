@@ -206,3 +206,25 @@ total:
   returns:
     out: T[n]
   backward: auto
+
+overwrite:
+  types:
+    T: [float64]
+  args:
+    cache: mut T[v, d]
+    x: T[n, d]
+    slots: int64[n]
+  returns:
+    old: T[n, d]
+  backward: auto
+
+beside_peak:
+  types:
+    T: [float64]
+  args:
+    x: T[m, n]
+  returns:
+    out: T[m, n]
+  require:
+    - n > 0
+  backward: auto

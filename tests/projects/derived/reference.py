@@ -57,3 +57,8 @@ def total_cases(rng, T):
 def peaks_cases(rng, T):
     for m, n in [(1, 1), (4, 5), (3, 300)]:
         yield {"x": rng.normal(size=(m, n)), "scale": rng.normal(size=n)}
+
+
+def overwrite_cases(rng, T):
+    cache = rng.normal(size=(5, 4))
+    yield {"cache": cache, "x": rng.normal(size=(3, 4)), "slots": np.array([4, -1, 0])}

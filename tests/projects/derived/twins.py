@@ -104,3 +104,15 @@ def join(xs):
 
 def total(x, count):
     return x[:, : max(int(count[0]), 0)].sum(1)
+
+
+def overwrite(cache, x, slots):
+    is_token = slots >= 0
+    old = torch.where(is_token[:, None], cache[slots.clamp(0)], 0)
+    cache[slots[is_token]] = x[is_token]
+    return old
+
+
+def beside_peak(x):
+    places = torch.arange(x.shape[1]) - x.argmax(1, keepdim=True) + 2 * x.argmin(1, keepdim=True)
+    return (x * x.exp2() + (x * x + 1).log2()) * (places - (x < 0).long())

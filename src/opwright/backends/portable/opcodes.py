@@ -13,6 +13,7 @@ KINDS = (
     "cumsum",
     "largest",
     "smallest",
+    "scatter",
 )
 TYPES = ("bool", "int32", "int64", "float32", "float64")
 CODES = (
@@ -24,5 +25,6 @@ CODES = (
     *("as_float16", "as_bfloat16", "as_float8_e4m3fn", "as_float8_e5m2"),
     *("exp", "log", "tanh", "erf", "sin", "cos", "expm1", "log1p", "sigmoid"),
     *("row_sum", "row_max", "row_min"),
+    *("exp2", "log2", "fma", "bit_cast", "row_argmax", "row_argmin", "require"),
 )
-TENSOR, PER_ROW, INDEX = range(3)  # an operand's role
+TENSOR, PER_ROW, INDEX, SKIPPING = range(4)  # an operand's role

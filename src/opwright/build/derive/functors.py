@@ -11,6 +11,7 @@ from opwright.schema.dtypes import DTYPES, NARROW
 
 # As IsCostly in opcodes.h.
 _COSTLY = {"pow", "random", "exp", "log", "tanh", "erf", "sin", "cos", "expm1", "log1p", "sigmoid"}
+_COSTLY |= {"exp2", "log2"}
 _WORTH_KEEPING = 8  # operations for each element: a kept row takes a pass, a store and loads
 
 

@@ -27,8 +27,10 @@ _SIGNS = {
     "not": "~",
     "negate": "-",
 }
+_OPERAND_COUNTS = {"load": 0, "constant": 0, "where": 3, "fma": 3}
 _BINDING = {"add": 1, "subtract": 1, "multiply": 2, "divide": 2}
-_FUNCTIONS = {"row_sum": "sum", "row_max": "amax", "row_min": "amin", "random": "random_bits"}
+_FUNCTIONS = {"row_argmax": "argmax", "row_argmin": "argmin"}
+_FUNCTIONS |= {"row_sum": "sum", "row_max": "amax", "row_min": "amin", "random": "random_bits"}
 _BINARY = {*_SIGNS, "minimum", "maximum", "pow", "floor_divide", "random"} - {"not", "negate"}
 
 
@@ -87,7 +89,7 @@ def read_program(written: Mapping[str, Any]) -> Program:
         if code == "store":  # these come last
             stored.append(b)
             continue
-        count = {"load": 0, "constant": 0, "where": 3}.get(code, 2 if code in _BINARY else 1)
+        count = _OPERAND_COUNTS.get(code, 2 if code in _BINARY else 1)
         reads = (a, b, c)[:count]
         if code == "load":
             varies = operands[a].role != PER_ROW
@@ -141,6 +143,8 @@ class Expressions:
         inside = ", ".join(map(self.of, node.operands))
         if node.code == "cast":
             return self.conversion(node.type, inside)
+        if node.code == "bit_cast":
+            return f"{self.namespace}bit_cast<{DTYPES[node.type].cxx}>({inside})"
         if node.code.startswith("as_"):
             return self.rounding(node.code.removeprefix("as_"), inside)
         return f"{self.namespace}{_FUNCTIONS.get(node.code, node.code)}({inside})"

@@ -120,7 +120,10 @@ struct OwCall {
   void* stream;
   const char* target;
   int32_t log_level;
-  int32_t reserved;
+  union {
+    int32_t program_version; /* the latest that `launch` runs on this device. 0 stands for 1 */
+    int32_t reserved;
+  };
 };
 
 /* One OW_KERNEL. It is constant data, so a build reads it from the library without running it. */

@@ -70,6 +70,8 @@ typedef struct {
    */
   OwStatus (*compile)(int32_t device, const OwProgram* program, void** compiled);
   OwStatus (*launch)(int32_t device, void* stream, void* compiled, const OwProgram* program);
+  /* The OW_PROGRAM_VERSION that `compile` has all of. 0 stands for 1. */
+  uint32_t program_version;
 } OwPlugin;
 
 /* A plugin's library exports this. It is never unloaded. */

@@ -18,6 +18,7 @@ constexpr const char* KindName(int kind) {
     case OW_MIN_TO: return "min_to";
     case OW_GATHER: return "gather";
     case OW_SCATTER_ADD: return "scatter_add";
+    case OW_SCATTER: return "scatter";
     case OW_CUMSUM: return "cumsum";
     case OW_LARGEST:
     case OW_SMALLEST: return "top_k";
@@ -29,15 +30,20 @@ constexpr bool IsReduction(int kind) {
   return kind == OW_SUM_TO || kind == OW_MAX_TO || kind == OW_MIN_TO;
 }
 
-constexpr bool IsIndexed(int kind) { return kind == OW_GATHER || kind == OW_SCATTER_ADD; }
+constexpr bool IsScatter(int kind) { return kind == OW_SCATTER || kind == OW_SCATTER_ADD; }
+
+constexpr bool IsIndexed(int kind) { return kind == OW_GATHER || IsScatter(kind); }
 
 constexpr bool IsTopK(int kind) { return kind == OW_LARGEST || kind == OW_SMALLEST; }
 
 // Whether it works on whole rows, so that the last axis is never merged or dropped.
 constexpr bool KeepsRows(int kind) { return kind == OW_ROWS || kind == OW_CUMSUM || IsTopK(kind); }
 
+// Whether it gives a place in a row.
+constexpr bool IsRowSearch(int code) { return code == OW_ROW_ARGMAX || code == OW_ROW_ARGMIN; }
+
 constexpr bool IsRowReduction(int code) {
-  return code == OW_ROW_SUM || code == OW_ROW_MAX || code == OW_ROW_MIN;
+  return code == OW_ROW_SUM || code == OW_ROW_MAX || code == OW_ROW_MIN || IsRowSearch(code);
 }
 
 OW_FN constexpr bool IsComparison(int code) {
@@ -66,12 +72,17 @@ constexpr bool IsBinary(int code) {
   }
 }
 
+// Whether it reads the three values `a`, `b` and `c`.
+OW_FN constexpr bool IsTernary(int code) { return code == OW_WHERE || code == OW_FMA; }
+
 // Whether storing its value is cheaper than computing it twice.
 OW_FN constexpr bool IsCostly(int code) {
   switch (code) {
     case OW_POW:
     case OW_RANDOM:
     case OW_EXP:
+    case OW_EXP2:
+    case OW_LOG2:
     case OW_LOG_E:
     case OW_TANH:
     case OW_ERF:
@@ -82,6 +93,15 @@ OW_FN constexpr bool IsCostly(int code) {
     case OW_SIGMOID: return true;
     default: return false;
   }
+}
+
+// The lowest version that has all that a program uses.
+inline uint32_t VersionFor(const OwProgram& program) {
+  bool is_second = program.kind == OW_SCATTER;
+  if (IsIndexed(program.kind)) is_second |= program.operands[2].role == OW_ROLE_SKIPPING;
+  for (int i = 0; i < program.instruction_count; ++i)
+    is_second |= program.instructions[i].code >= OW_EXP2;
+  return is_second ? 2 : 1;
 }
 
 // Why a program cannot be read by code that was compiled with this header, or null.

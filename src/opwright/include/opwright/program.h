@@ -5,7 +5,8 @@
 
 #include <opwright/abi.h>
 
-#define OW_PROGRAM_VERSION 1
+/* A program has the lowest version that has all that it uses. */
+#define OW_PROGRAM_VERSION 2
 #define OW_MAX_OPERANDS 16
 
 enum {
@@ -18,7 +19,8 @@ enum {
   OW_SCATTER_ADD,
   OW_CUMSUM,
   OW_LARGEST,
-  OW_SMALLEST
+  OW_SMALLEST,
+  OW_SCATTER /* version 2 */
 };
 
 enum { OW_BOOL, OW_INT32, OW_INT64, OW_FLOAT32, OW_FLOAT64 };
@@ -32,14 +34,17 @@ enum {
   OW_NOT, OW_NEGATE, OW_ABS, OW_FLOOR, OW_CEIL, OW_ROUND, OW_SQRT, OW_RSQRT,
   OW_AS_FLOAT16, OW_AS_BFLOAT16, OW_AS_FLOAT8_E4M3FN, OW_AS_FLOAT8_E5M2,
   OW_EXP, OW_LOG_E, OW_TANH, OW_ERF, OW_SIN, OW_COS, OW_EXPM1, OW_LOG1P, OW_SIGMOID,
-  OW_ROW_SUM, OW_ROW_MAX, OW_ROW_MIN
+  OW_ROW_SUM, OW_ROW_MAX, OW_ROW_MIN,
+  /* version 2 */
+  OW_EXP2, OW_LOG2, OW_FMA, OW_BIT_CAST, OW_ROW_ARGMAX, OW_ROW_ARGMIN, OW_REQUIRE
 };
 /* clang-format on */
 
 enum {
   OW_ROLE_TENSOR,
   OW_ROLE_PER_ROW, /* one element for each row: its last stride is 0 */
-  OW_ROLE_INDEX    /* it has no data: an element's value is its offset, as an int64 */
+  OW_ROLE_INDEX,   /* it has no data: an element's value is its offset, as an int64 */
+  OW_ROLE_SKIPPING /* version 2: indices, of which a negative one stands for no element */
 };
 
 typedef struct {

@@ -36,7 +36,7 @@ maths:
   args:
     x: T[n]
   returns:
-    out: T[17, n]
+    out: T[19, n]
 
 integers:
   types:
@@ -140,3 +140,52 @@ mistake:
     which: str
   returns:
     out: float32[2, 3]
+
+exact:
+  types:
+    - {T: [float32], I: [int32]}
+    - {T: [float64], I: [int64]}
+  args:
+    a: T[n]
+    b: T[n]
+    c: T[n]
+  returns:
+    fused: T[n]
+    power: T[n]
+    bits: I[n]
+    neighbour: T[n]
+
+search:
+  types: *ordered
+  args:
+    x: T[m, n]
+  returns:
+    most: int64[m]
+    least: int64[m]
+    positive: int64[m]
+
+required:
+  args:
+    x: float32[m, n]
+    step: str
+  returns:
+    out: float32[m, n]
+
+padded:
+  types: *indexed
+  args:
+    assigned: mut T[*s]
+    added: mut T[*s]
+    source: float32[*t]
+    indices: I[*_]
+    axis: int
+  returns:
+    taken: T[*t]
+
+assign:
+  types: *indexed
+  args:
+    out: mut T[*_]
+    source: T[*_]
+    indices: I[*_]
+    axis: int

@@ -105,8 +105,10 @@ class Reader {
         number = tape_.Load(step, operands[a]);
       } else if (code == OW_CONSTANT) {
         number = step.graph.Add({code, type, kNone, kNone, kNone, first_constant + a});
-      } else if (code == OW_WHERE) {
-        number = step.graph.Where(nodes[a], nodes[b], nodes[c]);
+      } else if (code == OW_REQUIRE) {
+        continue;  // the forward call has checked it
+      } else if (opwright::IsTernary(code)) {
+        number = step.graph.Add({code, type, nodes[a], nodes[b], nodes[c]});
       } else if (!opwright::IsBinary(code)) {
         number = step.graph.Add({code, type, nodes[a]});
       } else {
@@ -195,7 +197,7 @@ Capture::Capture(const char* op, int combination, const char* target,
              nullptr,
              target,
              0,
-             0},
+             {0}},
             this};
   struct Current {
     OwCall* outer;

@@ -83,18 +83,43 @@ class Fitter {
     for (const Step& copy : copies) Add(copy);
   }
 
+  Step Fold(const Step& step, const Node& node, Operand totals) const {
+    const int kind = node.code == OW_ROW_SUM   ? OW_SUM_TO
+                     : node.code == OW_ROW_MAX ? OW_MAX_TO
+                                               : OW_MIN_TO;
+    Step reduction = tape_.Slice(step, kind, {node.a});
+    totals.role = OW_ROLE_TENSOR;
+    reduction.outputs = {totals};
+    return reduction;
+  }
+
+  // As the first of top_k, for which NaN is the largest. An empty row has no place to find.
+  Step Search(const Step& step, const Node& node, Operand places) {
+    places.role = OW_ROLE_TENSOR;
+    Step keys = tape_.Slice(step, OW_MAP, {node.a});
+    const int type = keys.graph[keys.values[0]].type;
+    if (step.shape.back() == 0) {
+      Step none = tape_.Zero(tape_.Whole(places.buffer));
+      none.values[0] = none.graph.Apply(OW_NOT, none.values[0]);
+      return none;
+    }
+    if (node.code == OW_ROW_ARGMIN)
+      keys.values[0] = keys.graph.Apply(IsReal(type) ? OW_NEGATE : OW_NOT, keys.values[0]);
+    keys.outputs = {tape_.Temporary(DTypeOf(type), step.shape)};
+    Add(keys);
+    Step top = step.Blank(OW_LARGEST);
+    top.extent = 1;
+    top.inputs = keys.outputs;
+    top.outputs = {places.In(tape_.Add(DTypeOf(type), tape_.buffers[places.buffer].size)), places};
+    return top;
+  }
+
   void AddWithoutRows(Step step) {
     for (int i = 0; i < step.graph.size(); ++i) {
       const Node node = step.graph[i];
       if (!opwright::IsRowReduction(node.code)) continue;
-      const int kind = node.code == OW_ROW_SUM   ? OW_SUM_TO
-                       : node.code == OW_ROW_MAX ? OW_MAX_TO
-                                                 : OW_MIN_TO;
       const Operand totals = tape_.TemporaryPerRow(DTypeOf(node.type), step.shape);
-      Step reduction = tape_.Slice(step, kind, {node.a});
-      reduction.outputs = {totals};
-      reduction.outputs[0].role = OW_ROLE_TENSOR;
-      Add(reduction);
+      Add(opwright::IsRowSearch(node.code) ? Search(step, node, totals) : Fold(step, node, totals));
       Step rest = tape_.Slice(step, OW_ROWS, step.values, {{i, totals}});
       rest.outputs = step.outputs;
       return Add(rest);
@@ -111,7 +136,7 @@ class Fitter {
 
   // Its first input and its outputs are converted to and from the types that gpu.cc has code for.
   void AddWithPlainTypes(Step step) {
-    if (step.kind == OW_GATHER) return steps.push_back(step);
+    if (step.kind == OW_GATHER || step.kind == OW_SCATTER) return steps.push_back(step);
     const int type =
         step.HasFunctor() ? step.graph[step.values[0]].type : TypeOf(tape_.DTypeOf(step.inputs[0]));
     DType dtype = DTypeOf(IsReal(type) ? type : OW_INT64);
@@ -234,7 +259,6 @@ Lowered Lower(const Tape& tape, const Step& step) {
   lowered.operands = step.outputs;
   lowered.operands.insert(lowered.operands.end(), step.inputs.begin(), step.inputs.end());
   OwProgram& p = lowered.program;
-  p.version = OW_PROGRAM_VERSION;
   p.size = sizeof p;
   p.kind = step.kind;
   p.operand_count = int32_t(lowered.operands.size());
@@ -243,6 +267,9 @@ Lowered Lower(const Tape& tape, const Step& step) {
   LowerGraph(step, lowered);
   p.instruction_count = int32_t(lowered.instructions.size());
   p.constant_count = int32_t(lowered.constants.size());
+  p.instructions = lowered.instructions.data();
+  p.version = opwright::VersionFor(p);
+  p.instructions = nullptr;
   lowered.digest = DigestOf(lowered);
   return lowered;
 }

@@ -60,7 +60,7 @@ Sizes ShapeOfOutput(const Step& step, int output) {
 Sizes ShapeOfInput(const Step& step, int input) { return ShapeByRole(step, step.inputs[input]); }
 
 Region RegionOfOutput(const Step& step, int output) {
-  if (step.kind == OW_SCATTER_ADD) return WithIndexedAxis(step, step.outputs[output]);
+  if (opwright::IsScatter(step.kind)) return WithIndexedAxis(step, step.outputs[output]);
   return RegionOf(step.outputs[output], ShapeOfOutput(step, output));
 }
 

@@ -161,7 +161,7 @@ std::map<int, int> Tape::Prune(const std::vector<int>& wanted, const KeepsWhole&
       pruned.outputs = outputs;
       if (!keeps_whole || !keeps_whole(step, pruned)) step = pruned;
     }
-    for (size_t i = 0; i < step.outputs.size() && step.kind != OW_SCATTER_ADD; ++i) {
+    for (size_t i = 0; i < step.outputs.size() && !opwright::IsScatter(step.kind); ++i) {
       if (Covers(RegionOfOutput(step, int(i)))) live.erase(step.outputs[i].buffer);
     }
     for (const Operand& input : step.inputs) {

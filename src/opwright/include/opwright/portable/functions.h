@@ -57,18 +57,21 @@ OW_FN auto OnIntegers(const A&... operands) {
 template <int kCode, class A>
 OW_FN auto Reduce(const A& operand) {
   static_assert(kIsRow<A>,
-                "opwright: sum, mean, amax, amin and length take a row, and this is one value. Use "
+                "opwright: sum, mean, amax, amin, argmax, argmin and length take a row, and this "
+                "is one value. Use "
                 "ow::rows, not ow::map, and pass them no number and no earlier reduction");
   if constexpr (kIsRow<A>) {
     constexpr int kType = kTypeOf<typename A::Element>;
     using T = typename TypeFor<(kCode == OW_ROW_SUM && kType < OW_INT64) ? OW_INT64
                                : kType == OW_BOOL                        ? OW_INT32
                                                                          : kType>::type;
-    const auto total = operand.row->template Reduce<kCode>(As<T, BackendOf<A>>(operand));
-    if constexpr (kType == OW_BOOL && kCode != OW_ROW_SUM) {
-      return Apply<OW_LESS, OW_INT32>(0, total);
+    auto row = As<T, BackendOf<A>>(operand);
+    if constexpr (kCode == OW_ROW_ARGMAX || kCode == OW_ROW_ARGMIN) {
+      return operand.row->template Locate<kCode>(row);
+    } else if constexpr (kType == OW_BOOL && kCode != OW_ROW_SUM) {
+      return Apply<OW_LESS, OW_INT32>(0, operand.row->template Reduce<kCode>(row));
     } else {
-      return total;
+      return operand.row->template Reduce<kCode>(row);
     }
   } else {
     return operand;
@@ -120,8 +123,10 @@ OW_DETAIL_UNARY(round, detail::Whole<OW_ROUND>(a))  // halves go to the even num
 OW_DETAIL_UNARY(sqrt, detail::Call<OW_SQRT, OW_FLOAT32>(a))
 OW_DETAIL_UNARY(rsqrt, detail::Call<OW_RSQRT, OW_FLOAT32>(a))
 OW_DETAIL_UNARY(exp, detail::Call<OW_EXP, OW_FLOAT32>(a))
+OW_DETAIL_UNARY(exp2, detail::Call<OW_EXP2, OW_FLOAT32>(a))
 OW_DETAIL_UNARY(expm1, detail::Call<OW_EXPM1, OW_FLOAT32>(a))
 OW_DETAIL_UNARY(log, detail::Call<OW_LOG_E, OW_FLOAT32>(a))
+OW_DETAIL_UNARY(log2, detail::Call<OW_LOG2, OW_FLOAT32>(a))
 OW_DETAIL_UNARY(log1p, detail::Call<OW_LOG1P, OW_FLOAT32>(a))
 OW_DETAIL_UNARY(tanh, detail::Call<OW_TANH, OW_FLOAT32>(a))
 OW_DETAIL_UNARY(erf, detail::Call<OW_ERF, OW_FLOAT32>(a))
@@ -133,6 +138,8 @@ OW_DETAIL_UNARY(isinf, ow::abs(a) == __builtin_huge_val())
 OW_DETAIL_UNARY(sum, detail::Reduce<OW_ROW_SUM>(a))
 OW_DETAIL_UNARY(amax, detail::Reduce<OW_ROW_MAX>(a))
 OW_DETAIL_UNARY(amin, detail::Reduce<OW_ROW_MIN>(a))
+OW_DETAIL_UNARY(argmax, detail::Reduce<OW_ROW_ARGMAX>(a))
+OW_DETAIL_UNARY(argmin, detail::Reduce<OW_ROW_ARGMIN>(a))
 
 // 32 random bits, as an int32. They depend on nothing but the two integers, on any device.
 OW_DETAIL_BINARY(random_bits, detail::OnIntegers<OW_RANDOM, OW_INT64>(a, b))
@@ -177,6 +184,27 @@ OW_FN auto clamp(OW_DETAIL_GIVEN(A) a, OW_DETAIL_GIVEN(Low) low, OW_DETAIL_GIVEN
   return detail::Call<kHigh, OW_INT32>(detail::Call<kLow, OW_INT32>(a, low), high);
 }
 
+// a * b + c, rounded once.
+template <class A, class B, class C, detail::IfOperands<A, B, C> = 0>
+OW_FN auto fma(OW_DETAIL_GIVEN(A) a, OW_DETAIL_GIVEN(B) b, OW_DETAIL_GIVEN(C) c) {
+  return detail::Call<OW_FMA, OW_FLOAT32>(a, b, c);
+}
+
+// The call fails unless `condition` holds at every place.
+template <class C, size_t kSize, detail::IfOperands<C> = 0>
+OW_FN void require(OW_DETAIL_GIVEN(C) condition, const char (&message)[kSize],
+                   const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+  const detail::Requirement requirement{message, file, line};
+  using Backend = detail::BackendOf<C>;
+  if constexpr (detail::kArePlain<C>) {
+    if (!condition) requirement.Fail();
+  } else if constexpr (detail::kIsRow<C>) {
+    Backend::Require(ow::amin(detail::As<bool, Backend>(condition)).raw, requirement);
+  } else {
+    Backend::Require(detail::As<bool, Backend>(condition).raw, requirement);
+  }
+}
+
 // The value that a tensor of T would give back, after `a` was stored in it.
 template <class T, class A, detail::IfOperands<A> = 0>
 OW_FN auto cast(OW_DETAIL_GIVEN(A) a) {
@@ -202,6 +230,29 @@ OW_FN auto cast(OW_DETAIL_GIVEN(A) a) {
       constexpr int kSpare = 32 - 8 * sizeof(T);
       return wide << kSpare >> kSpare;
     }
+  }
+}
+
+// The same bits as a T: float and int32_t or uint32_t, or double and int64_t. A float takes the low
+// half of an int64, which is what a tensor of uint32 gives.
+template <class T, class A, detail::IfOperands<A> = 0>
+OW_FN auto bit_cast(OW_DETAIL_GIVEN(A) a) {
+  using From = detail::Loaded<typename detail::Traits<A>::Element>;
+  if constexpr (std::is_same_v<T, uint32_t>) {
+    return ow::cast<uint32_t>(ow::bit_cast<int32_t>(a));
+  } else if constexpr (std::is_same_v<T, float> && std::is_same_v<From, int64_t>) {
+    return ow::bit_cast<float>(ow::cast<int32_t>(a));
+  } else if constexpr (!std::is_same_v<T, detail::Loaded<T>> || sizeof(T) != sizeof(From)) {
+    static_assert(detail::kNever<A>,
+                  "opwright: bit_cast goes between float and a 32-bit integer, or double and "
+                  "int64_t. Narrow floats are computed as float, so ow::cast the value first");
+    return a;
+  } else if constexpr (std::is_same_v<T, From>) {
+    return a;
+  } else if constexpr (detail::kArePlain<A>) {
+    return detail::BitCast<T>(From(a));
+  } else {
+    return detail::Make<detail::Operation<OW_BIT_CAST, From, T>>(a);
   }
 }
 

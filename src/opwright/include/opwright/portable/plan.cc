@@ -122,6 +122,26 @@ void Layout::Reshape(const int64_t* sizes, size_t count) {
   *this = wanted;
 }
 
+bool Layout::Scattered(int64_t axis_from_end, const Layout& source, Layout& indices) {
+  if (source.ndim > ndim || indices.ndim > ndim) return false;
+  while (indices.ndim < ndim) {
+    const int64_t first = 0;
+    indices.Unsqueeze(&first, 1);
+  }
+  const int indexed = Axis(axis_from_end);
+  for (int axis = 0; axis < ndim; ++axis) {
+    const int own = axis - (ndim - source.ndim);
+    const int64_t from = own < 0 ? 1 : source.shape[own];
+    if (axis == indexed) shape[axis] = from == 1 ? indices.shape[axis] : from;
+    for (const int64_t size : {from, indices.shape[axis]}) {
+      if (size != 1 && size != shape[axis]) return false;
+    }
+  }
+  if (indices.shape[indexed] == 1) indices.strides[indexed] = 0;
+  indices.shape[indexed] = shape[indexed];
+  return Size() > 0;
+}
+
 Planner::Planner(int kind, int output_count) {
   program.version = OW_PROGRAM_VERSION;
   program.size = sizeof program;
@@ -297,7 +317,7 @@ bool Planner::Finish() {
     for (int axis = 0; axis < given_[i].ndim; ++axis) empty |= given_[i].shape[axis] == 0;
     has_work |= !empty;
   }
-  if (program.kind == OW_SCATTER_ADD) has_work = !IsEmpty();  // its indices are always checked
+  if (opwright::IsScatter(program.kind)) has_work = !IsEmpty();  // its indices are always checked
   if (!has_work) return false;
   CheckSharing();
   Arrange(program);

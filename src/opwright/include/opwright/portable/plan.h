@@ -156,6 +156,15 @@ struct Probe {
   static OW_FN int Cast(A...) {
     return 0;
   }
+  template <class, class>
+  static OW_FN int BitCast(int) {
+    return 0;
+  }
+  template <class>
+  static OW_FN int Fma(int, int, int) {
+    return 0;
+  }
+  static OW_FN void Require(int, const Requirement&) {}
   template <int, class, class... A>
   static OW_FN int Apply(A...) {
     return 0;
@@ -172,6 +181,10 @@ struct Probe {
   }
   template <int, class A>
   OW_FN Value<typename A::Element, Probe> Reduce(const A&) {
+    return {};
+  }
+  template <int, class A>
+  OW_FN Value<int64_t, Probe> Locate(const A&) {
     return {};
   }
   int64_t length;

@@ -24,12 +24,12 @@ int Recording::Emit(int code, int type, int a, int b, int c) {
 }
 
 // Equal constants stay apart, so that a program's structure never depends on their values.
-int Recording::EmitConstant(int type, OwConstant constant) {
+int Recording::AddConstant(OwConstant constant) {
   int& count = current->constant_count_;
   if (count == kMostConstants)
     Fail(nullptr, 0, nullptr, "a functor may have ", kMostConstants, " numbers. Split it.");
   current->constants_[count] = constant;
-  return Emit(OW_CONSTANT, type, count++);
+  return count++;
 }
 
 void Recording::Submit(Context& ctx, OwProgram& program) const {
@@ -40,6 +40,7 @@ void Recording::Submit(Context& ctx, OwProgram& program) const {
   program.instruction_count = instruction_count_;
   program.constants = constants_;
   program.constant_count = constant_count_;
+  program.version = opwright::VersionFor(program);
   if (call->host->launch(call, &program) != 0) throw Reported{};
 }
 

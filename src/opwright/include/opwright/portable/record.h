@@ -15,7 +15,7 @@ class Recording {
 
   // Adds to this thread's recording, unless the same instruction is there. Returns its number.
   static int Emit(int code, int type, int a = 0, int b = 0, int c = 0);
-  static int EmitConstant(int type, OwConstant constant);
+  static int AddConstant(OwConstant constant);
 
   void Submit(Context& ctx, OwProgram& program) const;
 
@@ -46,6 +46,11 @@ struct StepMark {
 template <int kKind, class FunctorOrDType>
 static StepMark step_mark{OW_DETAIL_SOURCE};
 
+template <int kKind, class... FunctorsOrDTypes>
+static void MarkAsReached() {
+  ((step_mark<kKind, FunctorsOrDTypes>.is_reached = true), ...);
+}
+
 template <class R, bool kRows>
 struct Recorder {
   using Real = R;
@@ -61,11 +66,23 @@ struct Recorder {
     } else {
       constant.integer = int64_t(number);
     }
-    return Recording::EmitConstant(kTypeOf<T>, constant);
+    return Recording::Emit(OW_CONSTANT, kTypeOf<T>, Recording::AddConstant(constant));
   }
   template <class To, class>
   static int Cast(int a) {
     return Recording::Emit(OW_CAST, kTypeOf<To>, a);
+  }
+  template <class To, class>
+  static int BitCast(int a) {
+    return Recording::Emit(OW_BIT_CAST, kTypeOf<To>, a);
+  }
+  template <class T>
+  static int Fma(int a, int b, int c) {
+    return Recording::Emit(OW_FMA, kTypeOf<T>, a, b, c);
+  }
+  static void Require(int condition, const Requirement& requirement) {
+    const OwConstant message{int64_t(reinterpret_cast<intptr_t>(requirement.message))};
+    Recording::Emit(OW_REQUIRE, OW_BOOL, condition, Recording::AddConstant(message));
   }
   template <int kCode, class T, class... Operands>
   static int Apply(Operands... operands) {
@@ -107,6 +124,10 @@ struct Recorder {
   Value<typename A::Element, Recorder> Reduce(const A& row) {
     return {{}, Recording::Emit(kCode, kTypeOf<typename A::Element>, row.At(0).raw)};
   }
+  template <int kCode, class A>
+  Value<int64_t, Recorder> Locate(const A& row) {
+    return {{}, Recording::Emit(kCode, OW_INT64, row.At(0).raw)};
+  }
 
   int64_t length;
 };
@@ -114,8 +135,7 @@ struct Recorder {
 template <int kKind, class Step>
 void Launch(Context& ctx, OwProgram& program, const Step& step) {
   using B = Recorder<typename Step::Real, kKind == OW_ROWS>;
-  if constexpr (Step::kOperands > Step::kOutputs)
-    step_mark<kKind, decltype(step.functor)>.is_reached = true;
+  if constexpr (Step::kOperands > Step::kOutputs) MarkAsReached<kKind, decltype(step.functor)>();
   Recording recording;
   B recorder{program.shape[program.ndim - 1]};
   if constexpr (kKind == OW_MAP || kKind == OW_ROWS) {
@@ -128,23 +148,28 @@ void Launch(Context& ctx, OwProgram& program, const Step& step) {
 
 template <class T, class>
 void Gather(Context& ctx, OwProgram& program) {
-  step_mark<OW_GATHER, T>.is_reached = true;
+  MarkAsReached<OW_GATHER, T>();
+  Recording().Submit(ctx, program);
+}
+template <class T, class>
+void Scatter(Context& ctx, OwProgram& program) {
+  MarkAsReached<OW_SCATTER, T>();
   Recording().Submit(ctx, program);
 }
 inline constexpr bool kScattersIntoNarrowTypes = false;  // program.h promises plugins that
 template <class T, class, class>
 void ScatterAdd(Context& ctx, OwProgram& program) {
-  step_mark<OW_SCATTER_ADD, T>.is_reached = true;
+  MarkAsReached<OW_SCATTER_ADD, T>();
   Recording().Submit(ctx, program);
 }
 template <class T, class>
 void Cumsum(Context& ctx, OwProgram& program) {
-  step_mark<OW_CUMSUM, T>.is_reached = true;
+  MarkAsReached<OW_CUMSUM, T>();
   Recording().Submit(ctx, program);
 }
 template <class T, class>
 void TopK(Context& ctx, OwProgram& program) {
-  step_mark<OW_LARGEST, T>.is_reached = true;
+  MarkAsReached<OW_LARGEST, T>();
   Recording().Submit(ctx, program);
 }
 

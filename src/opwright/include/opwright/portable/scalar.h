@@ -16,6 +16,7 @@
 extern "C" {
 __device__ float __nv_expf(float);
 __device__ float __nv_logf(float);
+__device__ float __nv_log2f(float);
 __device__ float __nv_tanhf(float);
 __device__ float __nv_sinf(float);
 __device__ float __nv_cosf(float);
@@ -105,6 +106,16 @@ OW_FN auto Scalar(T a, T b) {
   // clang-format on
 }
 
+template <int kCode, class T>
+OW_FN T Scalar(T a, T b, T c) {
+  static_assert(kCode == OW_FMA);
+  if constexpr (sizeof(T) == 4) {
+    return OW_DETAIL_MATHS(fmaf)(a, b, c);
+  } else {
+    return OW_DETAIL_MATHS(fma)(a, b, c);
+  }
+}
+
 // The narrow float that an instruction rounds to, or void.
 template <int kCode>
 using RoundedTo = std::conditional_t<
@@ -133,7 +144,8 @@ OW_FN T Scalar(T a) {
   OW_DETAIL_CASE(OW_EXPM1, expm1) OW_DETAIL_CASE(OW_LOG1P, log1p)
   OW_DETAIL_CASE_NOT_ROUGH(OW_EXP, exp) OW_DETAIL_CASE_NOT_ROUGH(OW_LOG_E, log)
   OW_DETAIL_CASE_NOT_ROUGH(OW_SIN, sin) OW_DETAIL_CASE_NOT_ROUGH(OW_COS, cos)
-  OW_DETAIL_CASE_NOT_ROUGH(OW_TANH, tanh)
+  OW_DETAIL_CASE_NOT_ROUGH(OW_TANH, tanh) OW_DETAIL_CASE_NOT_ROUGH(OW_LOG2, log2)
+  OW_DETAIL_CASE(OW_EXP2, exp2)
 #if defined(__CUDACC__) || defined(__HIP__)
 #if OW_DEVICE_CODE
   OW_DETAIL_CASE(OW_RSQRT, rsqrt)
@@ -144,6 +156,13 @@ OW_FN T Scalar(T a) {
 #undef OW_DETAIL_CASE
 #undef OW_DETAIL_CASES
   // clang-format on
+}
+
+// Whether argmax or argmin takes `later` in place of `earlier`. It takes the first NaN.
+template <int kCode, class T>
+OW_FN bool Beats(T later, T earlier) {
+  if (earlier != earlier) return false;
+  return later != later || (kCode == OW_ROW_ARGMAX ? later > earlier : later < earlier);
 }
 
 // Orders values as top_k does: the least key comes first.

@@ -6,6 +6,7 @@
 #ifndef OPWRIGHT_PORTABLE_VALUE_H_
 #define OPWRIGHT_PORTABLE_VALUE_H_
 
+#include <opwright/context.h>
 #include <opwright/floats.h>
 #include <opwright/opcodes.h>
 
@@ -38,6 +39,12 @@ template <class T>
 using Loaded = typename TypeFor<kTypeOf<Compute<std::remove_const_t<T>>>>::type;
 template <class T>
 using Wide = std::conditional_t<std::is_floating_point_v<Loaded<T>>, double, int64_t>;
+
+template <class T>
+using BitsOf =
+    std::conditional_t<sizeof(T) == 1, uint8_t,
+                       std::conditional_t<sizeof(T) == 2, uint16_t,
+                                          std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>>;
 
 // The misuses that would otherwise give pages of candidates.
 template <class Self>
@@ -164,6 +171,22 @@ inline constexpr int kOfClamp = 256;
 inline constexpr int kOfClamp = 0;
 #endif
 
+// What `ow::require` says if its condition does not hold.
+struct Requirement {
+#if OW_DEVICE_CODE
+  OW_FN void Fail() const {
+    printf("%s:%d: %s\n", file, line, message);
+    OW_DETAIL_TRAP;
+  }
+#else
+  OW_FN void Fail() const { detail::Fail(file, line, nullptr, message); }
+#endif
+
+  const char* message;
+  const char* file;
+  int line;
+};
+
 struct Absent {};
 
 template <int kCode, class Operand, class Result>
@@ -173,6 +196,10 @@ struct Operation {
   static OW_FN Value<Result, B> Do(const V&... values) {
     if constexpr (kCode == OW_CAST) {
       return {{}, B::template Cast<Result, Operand>(values.raw...)};
+    } else if constexpr (kCode == OW_BIT_CAST) {
+      return {{}, B::template BitCast<Result, Operand>(values.raw...)};
+    } else if constexpr (kCode == OW_FMA) {
+      return {{}, B::template Fma<Operand>(values.raw...)};
     } else {
       return {{}, B::template Apply<kCode, Operand>(values.raw...)};
     }

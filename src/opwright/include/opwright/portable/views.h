@@ -21,6 +21,9 @@ struct Layout {
   void Unsqueeze(const int64_t* axes, size_t count);
   void Transpose(int64_t a, int64_t b);
   void Reshape(const int64_t* sizes, size_t count);
+  // Of a scatter's output: it becomes the shape of the places that are written from, and `indices`
+  // gets that rank and that length along the axis. False if there are none, or they do not fit.
+  bool Scattered(int64_t axis_from_end, const Layout& source, Layout& indices);
   int Axis(int64_t axis) const;
   int64_t Size() const;
 

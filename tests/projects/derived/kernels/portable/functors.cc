@@ -176,3 +176,19 @@ void Chosen(Context& ctx, In<T> x, In<T> y, std::string_view mode, int64_t times
   ow::map(ctx, Repeated{times}, out, x);
 }
 OW_KERNEL(chosen, Chosen);
+
+struct ByExtremes {
+  template <class X, class I>
+  OW_FN auto operator()(X x, I column) const {
+    ow::require(x < 100, "x must be below 100");
+    const auto value = ow::fma(x, ow::exp2(x), ow::log2(x * x + 1));
+    const auto sign = ow::bit_cast<int64_t>(x) >> 63;
+    return value * (column - ow::argmax(x) + 2 * ow::argmin(x) + sign);
+  }
+};
+
+template <class T>
+void BesidePeak(Context& ctx, In<T> x, Out<T> out) {
+  ow::rows(ctx, ByExtremes{}, out, x, ow::index(1));
+}
+OW_KERNEL(beside_peak, BesidePeak);

@@ -77,3 +77,11 @@ void Total(Context& ctx, In<T> x, In<int64_t> count, Out<T> out) {
   ow::sum_to(ctx, ow::same, ow::unsqueeze(out, 1), ow::narrow(x, 1, 0, taken));
 }
 OW_KERNEL(total, Total);
+
+template <class T>
+void Overwrite(Context& ctx, ow::Mut<T> cache, In<T> x, In<int64_t> slots, Out<T> old) {
+  const auto places = ow::skip_negative(ow::unsqueeze(slots, 1));
+  ow::gather(ctx, old, cache, 0, places);
+  ow::scatter(ctx, cache, x, 0, places);
+}
+OW_KERNEL(overwrite, Overwrite);

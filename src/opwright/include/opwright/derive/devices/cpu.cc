@@ -44,7 +44,7 @@ struct Vectors {
 std::vector<int> OperandsOf(const OwInstruction& instruction) {
   if (instruction.code == OW_LOAD || instruction.code == OW_CONSTANT) return {};
   if (instruction.code == OW_STORE) return {instruction.b};
-  if (instruction.code == OW_WHERE) return {instruction.a, instruction.b, instruction.c};
+  if (opwright::IsTernary(instruction.code)) return {instruction.a, instruction.b, instruction.c};
   if (opwright::IsBinary(instruction.code)) return {instruction.a, instruction.b};
   return {instruction.a};
 }
@@ -188,7 +188,17 @@ class Interpreter {
         return B::Apply<OW_WHERE, T>(a.At<bool>(at), b.At<T>(at), c.At<T>(at));
       });
     }
+    if constexpr (std::is_floating_point_v<T>) {
+      if (instruction.code == OW_FMA)
+        return own.Fill(length, [a, b, c](int64_t at) {
+          return B::Fma<T>(a.At<T>(at), b.At<T>(at), c.At<T>(at));
+        });
+    }
     if constexpr (!std::is_same_v<T, bool>) {
+      if (instruction.code == OW_BIT_CAST)
+        return own.Fill(length, [a](int64_t at) { return a.At<T>(at); });
+      if (instruction.code == OW_ROW_ARGMAX) return Reduce<OW_ROW_ARGMAX, T>(a, own, tile);
+      if (instruction.code == OW_ROW_ARGMIN) return Reduce<OW_ROW_ARGMIN, T>(a, own, tile);
       if (instruction.code == OW_ROW_SUM) return Reduce<OW_ROW_SUM, T>(a, own, tile);
       if (instruction.code == OW_ROW_MAX) return Reduce<OW_ROW_MAX, T>(a, own, tile);
       if (instruction.code == OW_ROW_MIN) return Reduce<OW_ROW_MIN, T>(a, own, tile);
@@ -216,8 +226,11 @@ class Interpreter {
   template <int kCode, class T>
   static void Reduce(Vectors row, Vectors own, const Tile& tile) {
     CpuRow<B> reducer{tile.stretch.data, tile.length, tile.stretch.spare};
-    const auto total = reducer.Reduce<kCode>(Row<T>{row}).raw;
-    own.Fill(1, [&](int64_t) { return total; });
+    if constexpr (opwright::IsRowSearch(kCode)) {
+      own.Set(0, reducer.Locate<kCode>(Row<T>{row}).raw);
+    } else {
+      own.Set(0, reducer.Reduce<kCode>(Row<T>{row}).raw);
+    }
   }
 
   const OwProgram& p_;
@@ -233,6 +246,7 @@ bool InterpretsOnlyMaps() { return false; }
 void Interpret(Context& ctx, const OwProgram& p) {
   switch (p.kind) {
     case OW_GATHER: return RunGather(ctx, p);
+    case OW_SCATTER: return RunScatter(ctx, p);
     case OW_SCATTER_ADD: return RunScatterAdd(ctx, p);
     case OW_CUMSUM: return RunCumsum(ctx, p);
     case OW_LARGEST:

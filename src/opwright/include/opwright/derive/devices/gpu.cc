@@ -42,6 +42,12 @@ OW_FN void Calculate(OwInstruction instruction, int number, Registers& values) {
     return values.Set(number, values.Get<T>(chosen));
   }
   const T a = values.Get<T>(instruction.a);
+  if (instruction.code == OW_BIT_CAST) return values.Set(number, a);
+  if constexpr (std::is_floating_point_v<T>) {
+    if (instruction.code == OW_FMA)
+      return values.Set(
+          number, Scalar<OW_FMA>(a, values.Get<T>(instruction.b), values.Get<T>(instruction.c)));
+  }
   if (instruction.code == OW_CAST) {
     return WithValueType(instruction.type,
                          [&](auto zero) { values.Set(number, decltype(zero)(a)); });
@@ -108,6 +114,7 @@ void InterpretMap(Context& ctx, const OwProgram& p) {
 template <class T, class I>
 void LaunchIndexedAs(Context& ctx, const OwProgram& p) {
   if (p.kind == OW_GATHER) return Gather<BitsOf<T>, I>(ctx, p);
+  if (p.kind == OW_SCATTER) return Scatter<BitsOf<T>, I>(ctx, p);
   if constexpr (sizeof(T) >= 4) ScatterAdd<T, T, I>(ctx, p);
 }
 

@@ -6,6 +6,7 @@
 namespace ow::derive {
 namespace {
 
+constexpr double kLn2 = 0.6931471805599453;
 constexpr double kTwoOverRootOfPi = 1.1283791670955126;
 
 class ChainRule {
@@ -190,6 +191,13 @@ class ChainRule {
       case OW_AS_FLOAT8_E5M2:
       case OW_ROW_SUM: return to_a(g);
       case OW_EXP: return to_a(Times(g, y));
+      case OW_EXP2: return to_a(Times(g, kLn2, y));
+      case OW_LOG2: return to_a(Over(Times(g, graph_.LiteralLike(y, 1 / kLn2)), a));
+      case OW_FMA:
+        to_a(Times(g, b));
+        to_b(Times(g, a));
+        return Give(node, node.c, g);
+      case OW_BIT_CAST: return RefuseIfBitsOfReal(node.a);
       case OW_EXPM1: return to_a(Times(g, graph_.Plus(y, one)));
       case OW_LOG_E: return to_a(Over(g, a));
       case OW_LOG1P: return to_a(Over(g, graph_.Plus(a, one)));
@@ -227,6 +235,18 @@ class ChainRule {
     const Adjoint share{graph_.Where(graph_.Apply(OW_EQUAL, a, b), half, g.node), g.is_gated};
     Give(node, node.a, Unless(a_loses, share));
     Give(node, node.b, Unless(b_loses, share));
+  }
+
+  // Otherwise an `abs` that is written with a mask would silently get the gradient 0.
+  void RefuseIfBitsOfReal(int integer) const {
+    const auto is_bits_of_real = [](const Node& node) {
+      return node.code == OW_BIT_CAST && !IsReal(node.type) && node.level != kFixed;
+    };
+    if (forward_.graph.Count(integer, is_bits_of_real) == 0) return;
+    detail::Fail(nullptr, 0, nullptr, "step ", forward_.origin,
+                 " (ow::", opwright::KindName(forward_.kind),
+                 ") passes a value through bit_cast and back, which has no derivative. Use "
+                 "arithmetic, such as floor and log2, or write the gradient op by hand.");
   }
 
   // Whether any compiler gives it the same bits.

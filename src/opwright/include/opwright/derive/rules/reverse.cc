@@ -108,7 +108,7 @@ class Reversal {
     }
     if (!has_gradient) return;
     std::map<int, std::vector<Region>> overwritten;  // by buffer
-    for (size_t i = 0; i < outputs.size() && step.kind != OW_SCATTER_ADD; ++i) {
+    for (size_t i = 0; i < outputs.size() && !opwright::IsScatter(step.kind); ++i) {
       const Region region = RegionOfOutput(step, int(i));
       if (tape_.buffers[region.operand.buffer].is_input || IsWritten(region, 0, number))
         overwritten[region.operand.buffer].push_back(region);
@@ -119,6 +119,7 @@ class Reversal {
     if (!outputs[0].gradient || step.inputs.empty() || !IsReal(step.inputs[0])) return;
     switch (step.kind) {
       case OW_GATHER: return ThroughGather(step, values[1], outputs[0]);
+      case OW_SCATTER:
       case OW_SCATTER_ADD: return ThroughScatter(step, values[1], outputs[0]);
       case OW_CUMSUM: return ThroughCumsum(step, outputs[0]);
       case OW_MAX_TO:
@@ -268,7 +269,7 @@ class Reversal {
     Scatter(step, outputs[0], indices, input, shape);
   }
 
-  // The values that were there before keep their gradient.
+  // The values that were there before keep their gradient, unless they were assigned to.
   void ThroughScatter(const Step& forward, const Operand& indices, const Known& out) {
     Step step = forward.Blank(OW_GATHER);
     step.extent = forward.extent;
@@ -276,7 +277,18 @@ class Reversal {
     step.inputs = {*out.gradient, indices};
     step.outputs = {tape_.Temporary(tape_.DTypeOf(*out.gradient), step.shape)};
     shadows_.Emit(step);
+    if (forward.kind == OW_SCATTER) ZeroAt(forward, indices);
     Deliver(forward, step.outputs[0], step.shape, forward.inputs[0], out.is_gated);
+  }
+
+  void ZeroAt(const Step& scatter, const Operand& indices) {
+    const int shadow = shadows_.Writable(scatter.outputs[0].buffer);
+    const int zero = tape_.Add(tape_.buffers[shadow].dtype, 1);
+    shadows_.Emit(tape_.Zero(tape_.Whole(zero)));
+    Step step = scatter;
+    step.outputs[0].buffer = shadow;
+    step.inputs = {{zero, 0, Sizes(step.shape.size())}, indices};
+    shadows_.Emit(step);
   }
 
   void ThroughCumsum(const Step& forward, const Known& out) {

@@ -31,17 +31,18 @@ int Shadows::Read(int buffer) {
   return shadow.buffer;
 }
 
-void Shadows::MakeWritable(int buffer) {
+int Shadows::Writable(int buffer) {
   const int source = Read(buffer);
   const bool is_gated = IsGated(buffer);
   shadows_.erase(buffer);
   Shadow& shadow = Of(buffer);
   shadow = {shadow.buffer, false, is_gated, true, {tape_.Whole(buffer)}};
   Emit(tape_.Copy(tape_.Whole(shadow.buffer), tape_.Whole(source).operand));
+  return shadow.buffer;
 }
 
 int Shadows::Result(int buffer) {
-  if (Of(buffer).is_seed) MakeWritable(buffer);
+  if (Of(buffer).is_seed) Writable(buffer);
   return Read(buffer);
 }
 
@@ -54,12 +55,12 @@ void Shadows::Forget(int buffer, const std::vector<Region>& regions) {
     shadows_.erase(buffer);
     return;
   }
-  MakeWritable(buffer);
+  Writable(buffer);
   Of(buffer).forgotten = regions;
 }
 
 Operand Shadows::Destination(const Operand& operand, const Sizes& shape, bool is_gated) {
-  if (Of(operand.buffer).is_seed) MakeWritable(operand.buffer);
+  if (Of(operand.buffer).is_seed) Writable(operand.buffer);
   Shadow& shadow = Of(operand.buffer);
   shadow.is_gated |= is_gated;
   const Region region = RegionOf(operand, shape);

@@ -24,6 +24,8 @@ class Shadows {
   int Read(int buffer);
   // The same, in a buffer that the tape itself writes.
   int Result(int buffer);
+  // A copy that takes its place, for a step to change. The steps so far may yet read the old one.
+  int Writable(int buffer);
   // One step overwrote these regions of a buffer, so their earlier values start with no gradient.
   void Forget(int buffer, const std::vector<Region>& regions);
 
@@ -47,7 +49,6 @@ class Shadows {
   };
 
   Shadow& Of(int buffer);
-  void MakeWritable(int buffer);
 
   Tape& tape_;
   std::map<int, Shadow> shadows_;

@@ -1,4 +1,4 @@
-// gather, scatter_add, cumsum and top_k.
+// gather, the scatters, cumsum and top_k.
 #include <opwright/portable/exact.h>
 
 OW_DETAIL_BEGIN_EXACT
@@ -11,6 +11,7 @@ namespace ow::detail {
 namespace {
 
 constexpr int64_t kTile = 512;
+constexpr char kZeros[8] = {};
 
 // Calls fn(walker, column, count, indices) for each stretch of some rows.
 template <class Fn>
@@ -30,15 +31,29 @@ void ForEachStretch(const OwProgram& p, int64_t begin, int64_t end, Fn fn) {
 }
 
 // All are checked first, so that a failed step changes nothing.
-void CheckIndices(const OwProgram& p, const char* name) {
+void CheckIndices(const OwProgram& p) {
+  const int64_t least = p.operands[2].role == OW_ROLE_SKIPPING ? INT64_MIN : 0;
   ForEachStretch(p, 0, RowCount(p),
                  [&](const Walker& walker, int64_t, int64_t count, int64_t* indices) {
                    for (int64_t i = 0; i < (walker.Step(2) ? count : 1); ++i) {
-                     if (indices[i] < 0 || indices[i] >= p.extent)
-                       Fail(nullptr, 0, nullptr, name, ": the index ", indices[i],
-                            " is out of range for an axis of size ", p.extent);
+                     if (indices[i] < least || indices[i] >= p.extent)
+                       Fail(nullptr, 0, nullptr, "ow::", opwright::KindName(p.kind), ": the index ",
+                            indices[i], " is out of range for an axis of size ", p.extent);
                    }
                  });
+}
+
+void ScatterInOrder(const OwProgram& p) {
+  const int64_t size = ItemSize(p.operands[0]);
+  const auto write = [&](const Walker& walker, int64_t column, int64_t count, int64_t* indices) {
+    const int64_t run = walker.Step(2) ? 1 : count;  // the elements that share an index
+    for (int64_t i = 0; i < count; i += run) {
+      if (indices[i] < 0) continue;
+      CopyElements(walker.Address(0, column + i) + indices[i] * p.step * size, walker.Step(0),
+                   walker.Address(1, column + i), walker.Step(1), run, size);
+    }
+  };
+  ForEachStretch(p, 0, RowCount(p), write);
 }
 
 // For an output whose own type is as good as any for a long sum. It adds in order, on one thread.
@@ -55,6 +70,7 @@ void ScatterAddInPlace(const OwProgram& p) {
                      ReadElements(values, walker.Address(1, column + done), p.operands[1].dtype,
                                   walker.Step(1), part);
                      for (int64_t i = 0; i < part; ++i) {
+                       if (indices[i * varies] < 0) continue;
                        T& sum = to[i * step + indices[i * varies] * p.step];
                        sum = Scalar<OW_ADD>(sum, T(values[i]));
                      }
@@ -161,6 +177,7 @@ class WideScatter {
                    indexer.dtype, index_step_, count);
       if (width == 1) ReadElements(values, source_at(first), source.dtype, source_step_, count);
       for (int64_t i = 0; i < count; ++i) {
+        if (indices[i] < 0) continue;
         const int64_t known = slots.count();
         W* const sum = sums + slots.Of(indices[i]) * width;
         if (slots.count() > known)
@@ -256,14 +273,19 @@ template void WriteElements(char*, OwDataType, int64_t, const int64_t*, int64_t)
 
 void RunGather(Context& ctx, const OwProgram& p) {
   NeedCpu(ctx);
-  CheckIndices(p, "ow::gather");
+  CheckIndices(p);
   const int64_t size = ItemSize(p.operands[0]);
   ctx.parallel_for(RowCount(p), kGrain / RowLength(p) + 1, [&](int64_t begin, int64_t end) {
     ForEachStretch(
         p, begin, end, [&](const Walker& walker, int64_t column, int64_t count, int64_t* indices) {
           const int64_t run = walker.Step(2) ? 1 : count;  // the elements that share an index
           for (int64_t i = 0; i < count; i += run) {
-            CopyElements(walker.Address(0, column + i), walker.Step(0),
+            char* const to = walker.Address(0, column + i);
+            if (indices[i] < 0) {
+              CopyElements(to, walker.Step(0), kZeros, 0, run, size);
+              continue;
+            }
+            CopyElements(to, walker.Step(0),
                          walker.Address(1, column + i) + indices[i] * p.step * size, walker.Step(1),
                          run, size);
           }
@@ -271,9 +293,32 @@ void RunGather(Context& ctx, const OwProgram& p) {
   });
 }
 
+// Threads share out an axis along which no two places are one element. So of several writes to an
+// element the last stays, however many threads there are.
+void RunScatter(Context& ctx, const OwProgram& whole) {
+  NeedCpu(ctx);
+  CheckIndices(whole);
+  int shared = 0;
+  while (shared < whole.ndim && whole.operands[0].strides[shared] == 0) ++shared;
+  if (shared == whole.ndim) return ScatterInOrder(whole);
+  const int64_t length = whole.shape[shared];
+  const int64_t least =
+      shared == whole.ndim - 1 ? kTile : 1;  // so that threads share no cache line
+  const int64_t grain = 4 * kGrain * length / (RowCount(whole) * RowLength(whole)) + least;
+  ctx.parallel_for(length, grain, [&](int64_t begin, int64_t end) {
+    OwProgram part = whole;
+    part.shape[shared] = end - begin;
+    for (OwOperand* operand = part.operands; operand < part.operands + 3; ++operand) {
+      const int64_t bytes = begin * operand->strides[shared] * ItemSize(*operand);
+      operand->data = static_cast<char*>(operand->data) + bytes;
+    }
+    ScatterInOrder(part);
+  });
+}
+
 void RunScatterAdd(Context& ctx, const OwProgram& p) {
   NeedCpu(ctx);
-  CheckIndices(p, "ow::scatter_add");
+  CheckIndices(p);
   const int64_t size = ItemSize(p.operands[0]);
   if (IsFloating(p.operands[0].dtype))
     return size == 8 ? ScatterAddInPlace<double>(p) : WideScatter<double>(p).Run(ctx);

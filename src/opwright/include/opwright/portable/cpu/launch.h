@@ -89,9 +89,7 @@ OW_FN T FoldLanes(Vector<T, kLanes> lanes) {
     using Half = Vector<T, kLanes / 2>;
     const Half a = LoadBytes<Half>(&lanes);
     const Half b = LoadBytes<Half>(reinterpret_cast<const char*>(&lanes) + sizeof(Half));
-    if constexpr (kFold == OW_OR) {
-      return FoldLanes<kFold, T, kLanes / 2>(a | b);
-    } else if constexpr (kFold == OW_ADD) {
+    if constexpr (kFold == OW_ADD) {
       using U = Vector<WrappingLike<T>, kLanes / 2>;
       return FoldLanes<kFold, T, kLanes / 2>(Half(U(a) + U(b)));
     } else {
@@ -145,6 +143,21 @@ struct CpuRow {
     return Get<0>(ReduceEach<kCode, typename A::Element>(std::index_sequence<0>(), row));
   }
 
+  // The row is kept, since computing it twice might round it in two ways.
+  template <int kCode, class A>
+  OW_FN Value<int64_t, B> Locate(const A& row) {
+    using T = typename A::Element;
+    auto kept = Keep(row);
+    const auto best = Reduce<kCode == OW_ROW_ARGMAX ? OW_ROW_MAX : OW_ROW_MIN>(kept).raw;
+    int64_t at = 0;
+    for (; at + kLanes < length; at += kLanes) {
+      const auto values = kept.At(Lanes{at}).raw;
+      if (AnyLane<IntegerLike<T>, kLanes>((values == best) | (values != values))) break;
+    }
+    while (at < length && kept.data[at] != best[0] && kept.data[at] == kept.data[at]) ++at;
+    return As<int64_t, B>(length ? at : -1);
+  }
+
   // In one pass. Several vectors take turns, so that no step waits for the one before. Sums move to
   // double every few thousand elements, so their error does not grow with the row.
   template <int kCode, class T, size_t... kRow, class... A>
@@ -191,8 +204,7 @@ struct CpuRow {
     }
     if constexpr (kFold != OW_ADD && std::is_floating_point_v<T>) {
       static_assert(sizeof...(A) == 1);
-      using Lane = IntegerLike<T>;
-      if (FoldLanes<OW_OR, Lane, kLanes>(unordered)) totals[0] = __builtin_nan("");
+      if (AnyLane<IntegerLike<T>, kLanes>(unordered)) totals[0] = __builtin_nan("");
     }
     return ow::results(As<T, B>(totals[kRow])...);
   }
@@ -283,6 +295,10 @@ void Launch(Context& ctx, const OwProgram& program, const Step& step) {
 template <class, class>
 void Gather(Context& ctx, const OwProgram& program) {
   RunGather(ctx, program);
+}
+template <class, class>
+void Scatter(Context& ctx, const OwProgram& program) {
+  RunScatter(ctx, program);
 }
 inline constexpr bool kScattersIntoNarrowTypes = true;
 template <class, class, class>

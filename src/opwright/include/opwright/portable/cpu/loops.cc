@@ -60,8 +60,8 @@ class Reduction {
  private:
   using W = Wide<T>;
 
-  static constexpr int64_t kTurns = 64;       // values that take turns along a row
-  static constexpr int64_t kMostTerms = 128;  // in one of those, before it moves to W
+  static constexpr int64_t kTurns = 64;      // values that take turns along a row
+  static constexpr int64_t kMostTerms = 32;  // in the total of a column, before it moves to W
 
   __attribute__((always_inline)) void FoldSteps(Stage& stage, int64_t unit, int64_t first,
                                                 int64_t last, W* __restrict totals) const {
@@ -69,7 +69,7 @@ class Reduction {
     stage.stretch.data[0] = reinterpret_cast<char*>(values);
     stage.stretch.reach[0] = across_ ? -1 : kTurns - 1;
     const int64_t used = across_ ? width_ : Least(length_, kTurns);
-    const int64_t most_steps = across_ ? kMostTerms : kMostTerms * kTurns / kTile;
+    const int64_t most_steps = across_ ? kMostTerms : 1;
     for (int64_t i = 0; i < (across_ ? used : kTurns); ++i) totals[i] = Neutral<kFold, W>();
     Walker walker(p_, steps_ ? RowOfStep(unit, first) : 0);
     for (int64_t step = first; step < last;) {

@@ -50,6 +50,7 @@ void RunRows(Context& ctx, const OwProgram& program, Body body, const void* clos
 // `body` folds values of the given type: OW_INT64, OW_FLOAT32 or OW_FLOAT64.
 void RunReduction(Context& ctx, const OwProgram& program, Body body, const void* closure, int type);
 void RunGather(Context& ctx, const OwProgram& program);
+void RunScatter(Context& ctx, const OwProgram& program);
 void RunScatterAdd(Context& ctx, const OwProgram& program);
 void RunCumsum(Context& ctx, const OwProgram& program);
 void RunTopK(Context& ctx, const OwProgram& program);

@@ -4,6 +4,7 @@
 #define OPWRIGHT_PORTABLE_CPU_SIMD_H_
 
 #include <opwright/portable/cpu/maths.h>
+#include <opwright/portable/cpu/narrow.h>
 #include <opwright/portable/scalar.h>
 
 namespace ow::detail {
@@ -48,6 +49,20 @@ struct Simd {
     }
   }
 
+  template <class To, class From>
+  static OW_FN Raw<To> BitCast(Raw<From> a) {
+    return Raw<To>(a);
+  }
+
+  template <class T>
+  static OW_FN Raw<T> Fma(Raw<T> a, Raw<T> b, Raw<T> c) {
+    return Reals<kLanes, T>::Fma(a, b, c);
+  }
+
+  static OW_FN void Require(Mask condition, const Requirement& requirement) {
+    if (__builtin_expect(AnyLane<Lane<bool>, kLanes>(~condition), 0)) requirement.Fail();
+  }
+
   template <int kCode, class T>
   static OW_FN Raw<T> Apply(Mask condition, Raw<T> a, Raw<T> b) {
     using Bits = Raw<IntegerLike<Lane<T>>>;
@@ -71,6 +86,7 @@ struct Simd {
     else if constexpr (kCode == OW_DIVIDE) return a / b;
     else if constexpr (kCode == OW_MINIMUM) return a != a ? a : a < b ? a : b;
     else if constexpr (kCode == OW_MAXIMUM) return a != a ? a : a > b ? a : b;
+    else if constexpr (kCode == OW_POW) return Transcendental<kCode, T, kLanes>(a, b);
     else if constexpr (kCode == OW_AND) return a & b;
     else if constexpr (kCode == OW_OR) return a | b;
     else if constexpr (kCode == OW_XOR) return a ^ b;
@@ -94,17 +110,12 @@ struct Simd {
   template <int kCode, class T>
   static OW_FN Raw<T> Apply(Raw<T> a) {
     using Bits = Raw<IntegerLike<T>>;
-    [[maybe_unused]] constexpr bool kFloat = std::is_same_v<T, float>;
     // clang-format off
     if constexpr (kCode == OW_NOT) return ~a;
     else if constexpr (kCode == OW_NEGATE) return std::is_integral_v<T> ? Apply<OW_SUBTRACT, T>(Raw<T>{}, a) : -a;
     else if constexpr (kCode == OW_ABS && std::is_integral_v<T>) return a < 0 ? Apply<OW_NEGATE, T>(a) : a;
     else if constexpr (kCode == OW_ABS) return Raw<T>(Bits(a) & ~Bits(Constant<T>(T(-0.0))));
-    else if constexpr (kCode == OW_EXP && kFloat) return Maths<kLanes>::Exp(a);
-    else if constexpr (kCode == OW_SIGMOID && kFloat) return Maths<kLanes>::Sigmoid(a);
-    else if constexpr (kCode == OW_LOG_E && kFloat) return Maths<kLanes>::Log(a);
-    else if constexpr (kCode == OW_TANH && kFloat) return Maths<kLanes>::Tanh(a);
-    else if constexpr (kCode == OW_ERF && kFloat) return Maths<kLanes>::Erf(a);
+    else if constexpr (opwright::IsCostly(kCode)) return Transcendental<kCode, T, kLanes>(a);
     // clang-format on
     else if constexpr (!std::is_void_v<RoundedTo<kCode>>) {
       RoundedTo<kCode> narrow[kLanes];
@@ -126,6 +137,8 @@ struct Simd {
       return {{}, __builtin_convertvector(LoadBytes<Vector<T, kLanes>>(from), Raw<Loaded<T>>)};
     } else if constexpr (sizeof(T) == 2) {
       return {{}, Halves<kLanes>::Load(from)};
+    } else if constexpr (Eighths<T, kLanes>::kHasVectorCode) {
+      return {{}, Eighths<T, kLanes>::Load(from)};
     } else {
       float lanes[kLanes];
       ConvertEach(lanes, from, kLanes);
@@ -141,6 +154,8 @@ struct Simd {
       StoreBytes(to, __builtin_convertvector(values, Vector<T, kLanes>), streamed);
     } else if constexpr (sizeof(T) == 2) {
       Halves<kLanes>::template Store<kShortNans>(to, values, streamed);
+    } else if constexpr (Eighths<T, kLanes>::kHasVectorCode) {
+      Eighths<T, kLanes>::Store(to, values);
     } else {
       float lanes[kLanes];
       StoreBytes(lanes, values);

@@ -29,12 +29,6 @@ inline bool IsPacked(const OwProgram& p, int lanes, int first = 0) {
   return true;
 }
 
-template <class T>
-using BitsOf =
-    std::conditional_t<sizeof(T) == 1, uint8_t,
-                       std::conditional_t<sizeof(T) == 2, uint16_t,
-                                          std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>>;
-
 template <class T, int kLanes>
 inline constexpr int kWordsOf = int(sizeof(T)) * kLanes / 4;
 

@@ -24,7 +24,7 @@ struct SimtRow {
 
   OW_FN Place HeldPlace(int piece) const {
     const int column = (piece * threads + thread) * kLanes;
-    return {start, column, real && column < int(length), piece};
+    return {start, column, column < int(length), piece};
   }
 
   template <class Fn>
@@ -37,7 +37,7 @@ struct SimtRow {
       }
     } else {
       OW_DETAIL_NO_UNROLL
-      for (int64_t column = thread * kLanes; real && column < length; column += threads * kLanes)
+      for (int64_t column = thread * kLanes; column < length; column += threads * kLanes)
         fn(Place{start, column});
     }
   }
@@ -85,7 +85,7 @@ struct SimtRow {
   template <class T, int kOperand, class V>
   OW_FN void Write([[maybe_unused]] const V& value) const {
     if constexpr (!kIsRow<V>) {
-      if (thread == 0 && real) *start.template Address<T>(kOperand, 0) = T(value.raw.lane[0]);
+      if (thread == 0) *start.template Address<T>(kOperand, 0) = T(value.raw.lane[0]);
     }
   }
 
@@ -117,11 +117,31 @@ struct SimtRow {
     return As<T, Backend>(FoldGroup<kFold>(T(total), threads));
   }
 
+  // Each thread finds the best of its own elements, and the first that equals the group's wins.
+  template <int kCode, class A>
+  OW_FN Value<int64_t, Backend> Locate(const A& row) {
+    using T = typename A::Element;
+    constexpr int kFold = kCode == OW_ROW_ARGMAX ? OW_MAXIMUM : OW_MINIMUM;
+    T own = Neutral<kFold, T>();
+    int64_t place = INT64_MAX;
+    ForEachPiece([&](const Place& at) {
+      const auto all = row.At(at).raw;
+      OW_UNROLL
+      for (int i = 0; i < kLanes; ++i) {
+        if (place != INT64_MAX && !Beats<kCode>(all.lane[i], own)) continue;
+        own = all.lane[i];
+        place = at.column + i;
+      }
+    });
+    if (Beats<kCode>(FoldGroup<kFold>(own, threads), own)) place = INT64_MAX;
+    place = FoldGroup<OW_MINIMUM>(place, threads);
+    return As<int64_t, Backend>(length ? place : -1);
+  }
+
   const RowStart<Step::kOperands>& start;
   int64_t length;
   int thread;
   int threads;
-  bool real;  // or else the group only takes part in barriers
 };
 
 template <class Step, int kLanes, bool kFits>
@@ -130,12 +150,10 @@ __global__ void __launch_bounds__((kMostForRow<Step, kLanes>))
   using Row = SimtRow<Step, kLanes, kFits>;
   const int groups = int(blockDim.x) / threads;
   OW_DETAIL_NO_UNROLL
-  for (int64_t first = int64_t(blockIdx.x) * groups; first < space.rows;
-       first += int64_t(gridDim.x) * groups) {
-    const int64_t number = first + int(threadIdx.x) / threads;
-    const bool real = number < space.rows;
-    const RowStart<Step::kOperands> start(space, real ? number : first);
-    Row row{start, space.length, int(threadIdx.x) & (threads - 1), threads, real};
+  for (int64_t number = int64_t(blockIdx.x) * groups + int(threadIdx.x) / threads;
+       number < space.rows; number += int64_t(gridDim.x) * groups) {
+    const RowStart<Step::kOperands> start(space, number);
+    Row row{start, space.length, int(threadIdx.x) & (threads - 1), threads};
     const auto results = step.Call(row);
     row.ForEachPiece([&](typename Row::Place at) {
       at.per_row = Step::template kPerRowOutputs<OW_ROWS>;
@@ -155,7 +173,7 @@ void LaunchRows(Context& ctx, const OwProgram& program, const Step& step) {
   // Few rows get more threads each. Many short ones share a block, and need no barrier.
   const int64_t wanted = space.rows < 256 || pieces <= kWarp ? pieces : CeilDivide(pieces, kHeld);
   const int threads = PowerOfTwo(wanted, packed ? kMostForRow<Step, kLanes> : kMostForRow<Step, 1>);
-  const int block = threads < 128 ? 128 : threads;
+  const int block = threads <= kWarp ? 128 : threads;
   const auto kernel = !packed                     ? RowsKernel<Step, 1, false>
                       : pieces <= kHeld * threads ? RowsKernel<Step, kLanes, true>
                                                   : RowsKernel<Step, kLanes, false>;

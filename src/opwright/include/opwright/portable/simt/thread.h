@@ -63,6 +63,27 @@ struct Simt {
     return all;
   }
 
+  template <class To, class From>
+  static OW_FN Raw<To> BitCast(const Raw<From>& a) {
+    return detail::BitCast<Raw<To>>(a);
+  }
+
+  template <class T>
+  static OW_FN Raw<T> Fma(const Raw<T>& a, const Raw<T>& b, const Raw<T>& c) {
+    Raw<T> all;
+    OW_UNROLL
+    for (int i = 0; i < kLanes; ++i)
+      all.lane[i] = Scalar<OW_FMA, T>(a.lane[i], b.lane[i], c.lane[i]);
+    return all;
+  }
+
+  static OW_FN void Require(const Raw<bool>& condition, const Requirement& requirement) {
+    bool holds = true;
+    OW_UNROLL
+    for (int i = 0; i < kLanes; ++i) holds &= condition.lane[i];
+    if (!holds) requirement.Fail();
+  }
+
   template <int kCode, class T>
   static OW_FN Raw<T> Apply(const Raw<bool>& condition, const Raw<T>& a, const Raw<T>& b) {
     Raw<T> all;
@@ -144,20 +165,22 @@ struct RowStart {
 template <int kFold, class T>
 OW_FN T FoldLanes(T value, [[maybe_unused]] int threads) {
 #if OW_DEVICE_CODE
+  [[maybe_unused]] const unsigned own_group = ~0u >> (kWarp - threads)
+                                                         << (threadIdx.x % kWarp & -threads);
   OW_DETAIL_NO_UNROLL
   for (int distance = threads / 2; distance > 0; distance /= 2) {
 #ifdef __HIP__
     value = Scalar<kFold>(value, __shfl_xor(value, distance));
 #else
-    value = Scalar<kFold>(value, __shfl_xor_sync(0xffffffff, value, distance));
+    value = Scalar<kFold>(value, __shfl_xor_sync(own_group, value, distance));
 #endif
   }
 #endif
   return value;
 }
 
-// Folds the values of each `threads` neighbours, a power of two. Every thread of the block must
-// call this, and each gets its own group's result.
+// Folds the values of each `threads` neighbours, a power of two. Each gets its own group's
+// result. If a group is more than a warp, every thread of the block must call this.
 template <int kFold, class T>
 OW_FN T FoldGroup(T value, [[maybe_unused]] int threads) {
 #if OW_DEVICE_CODE

@@ -2,6 +2,7 @@
 #ifndef OPWRIGHT_TRITON_CPU_MEMORY_H_
 #define OPWRIGHT_TRITON_CPU_MEMORY_H_
 
+#include <opwright/portable/cpu/narrow.h>
 #include <opwright/triton/cpu/arithmetic.h>
 
 namespace ow::triton {

@@ -58,7 +58,8 @@ struct Transcendental {
   template <class X>
   OW_FN auto operator()(X x) const {
     return ow::results(ow::exp(x), ow::log(x), ow::tanh(x), ow::erf(x), ow::sigmoid(x), ow::sin(x),
-                       ow::cos(x), ow::expm1(x), ow::log1p(x), ow::pow(x, 1.5));
+                       ow::cos(x), ow::expm1(x), ow::log1p(x), ow::pow(x, 1.5), ow::exp2(x),
+                       ow::log2(x));
   }
 };
 
@@ -72,8 +73,8 @@ struct Algebraic {
 
 template <class T>
 void Maths(Context& ctx, In<T> x, Out<T> out) {
-  ow::map(ctx, Transcendental{}, RowsOf(out, 0, std::make_index_sequence<10>()), x);
-  ow::map(ctx, Algebraic{}, RowsOf(out, 10, std::make_index_sequence<7>()), x);
+  ow::map(ctx, Transcendental{}, RowsOf(out, 0, std::make_index_sequence<12>()), x);
+  ow::map(ctx, Algebraic{}, RowsOf(out, 12, std::make_index_sequence<7>()), x);
 }
 OW_KERNEL(maths, Maths);
 
