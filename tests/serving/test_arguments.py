@@ -128,6 +128,23 @@ def test_an_exported_program_keeps_them(serving, torch):
     assert torch.export.load(file).module()(x).tolist() == [0.5, 2.5, 8.5]
 
 
+def test_symbolic_trace_keeps_them(serving, torch):
+    def model(x):
+        return serving.mix(serving.affine(x, weight=x, gain=2.0), [x, None])
+
+    x = torch.arange(3.0)
+    torch.testing.assert_close(torch.fx.symbolic_trace(model)(x), model(x))
+
+
+def test_a_keyword_only_float_may_change_under_torch_compile(serving, torch):
+    torch.compiler.reset()
+    gradient = torch.func.grad(lambda x, gain: serving.affine(x, weight=x, gain=gain).sum())
+    compiled = torch.compile(torch.vmap(gradient, (0, None)), fullgraph=True, backend="aot_eager")
+    x = torch.randn(2, 3)
+    for gain in (0.5, 2.5, -3.0):
+        torch.testing.assert_close(compiled(x, gain), 2 * gain * x)
+
+
 def test_a_gradient_op_may_have_keyword_only_arguments(serving, torch, paddle, jax):
     def loss(x):
         return serving.affine(x, weight=x, gain=3.0, negate=True).sum()

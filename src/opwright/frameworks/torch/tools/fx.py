@@ -26,7 +26,7 @@ def call(tracer: Any, operator: Operator, given: Sequence[Any], out: Any, device
     positional = []
     keywords = {}
     for arg, value in zip(op.args, given, strict=True):
-        if arg.has_default:
+        if arg.has_default or arg.keyword_only:
             keywords[arg.name] = value
         else:
             positional.append(value)
