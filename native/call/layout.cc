@@ -31,8 +31,7 @@ bool IsChannelsLast(const Tensor& tensor) {
 }  // namespace
 
 void EagerCall::KeepLayout() {
-  if (!signature_.elementwise || !PyObject_HasAttrString(framework_->adapter(), "set_strides"))
-    return;
+  if (!signature_.elementwise) return;
   // Such an op's tensors are `T[...]`, or else have no dimensions.
   const auto has_cases = [&](Place place) { return !ParamAt(place.slot).shape.empty(); };
   bool all_alike = true;
@@ -40,6 +39,8 @@ void EagerCall::KeepLayout() {
     if (has_cases(place)) all_alike &= IsChannelsLast(tensor);
   });
   if (!all_alike) return;
+  if (CallMethod(framework_->adapter(), "keeps_layout", "(O)", op_.bound.get()).get() != Py_True)
+    return;
   ForEachTensor([&](Place place, Tensor& tensor) {
     if (!has_cases(place)) return;
     int64_t step = 1;

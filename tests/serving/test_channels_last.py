@@ -88,6 +88,14 @@ def test_other_calls_see_contiguous_memory(serving, torch):
     np.testing.assert_array_equal(array, x.numpy())
 
 
+def test_a_gradient_op_is_elementwise_only_if_its_forward_op_is(serving, torch):
+    x = channels_last(torch, 2, 3, 4, 5).requires_grad_()
+    flowing = channels_last(torch, 2, 3, 4, 5)
+    (gradient,) = torch.autograd.grad(serving.ramp(x), x, flowing)
+    torch.testing.assert_close(gradient, flowing * torch.arange(120).view(x.shape))
+    assert serving.ramp_grad(flowing.to("meta")).stride() == gradient.stride()
+
+
 @pytest.mark.parametrize(
     ("more", "expected"),
     [

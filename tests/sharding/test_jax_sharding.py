@@ -138,6 +138,16 @@ def test_mut_arguments_lists_and_a_part_that_the_op_refuses(shards, jax, put, ro
     assert (collectives(jax, add, total, total) == set()) == is_split
 
 
+def test_a_gradient_is_not_split_into_parts_that_the_forward_op_refuses(shards, jax, put):
+    def gradient(x, flowing):
+        _, pull_back = jax.vjp(shards.swap_pairs, x)
+        return pull_back(flowing)
+
+    x = put(GAIN, "devices")
+    got = jax.jit(shards.swap_pairs_grad)(x), *jax.jit(gradient)(x, shards.swap_pairs(x))
+    assert_same(jax, list(got), [GAIN[[1, 0, 3, 2, 5, 4]], GAIN])
+
+
 def test_vmap_and_scan(shards, jax, put):
     def model(op):
         def loss(x, gain):

@@ -77,6 +77,12 @@ def test_a_condition_rules_out_some_parts(shards):
     assert not call.allows([(rows, 3), (columns, 3)])
 
 
+def test_the_forward_ops_condition_rules_them_out_for_its_gradient_op(shards):
+    call = call_of(shards.swap_pairs_grad, np.zeros(6))
+    (split,) = call.splits
+    assert [length for length in range(7) if call.allows([(split, length)])] == [0, 2, 4, 6]
+
+
 def test_effects_and_sizes_that_depend_on_data_leave_a_call_whole(slopes):
     x = np.zeros(4, "float32")
     assert splits(slopes.bump, x) == []

@@ -72,6 +72,15 @@ def test_vmap_keeps_each_cases_gradient_of_a_weight_and_of_a_mean(shards, torch,
     torch.testing.assert_close(got, torch.full_like(x, 1 / 40))
 
 
+def test_vmap_gives_a_gradient_op_no_batch_that_its_forward_op_would_see(shards, torch, jax, randn):
+    x = randn(3, 4)
+    gradient = torch.func.grad(lambda x: shards.reverse(x).square().sum())
+    torch.testing.assert_close(torch.vmap(gradient)(x), 2 * x)
+    with jax.enable_x64():
+        gradient = jax.grad(lambda x: (shards.reverse(x) ** 2).sum())
+        np.testing.assert_allclose(jax.vmap(gradient)(jax.numpy.asarray(x.numpy())), 2 * x)
+
+
 def test_vmap_writes_through_a_fold(shards, torch, calls_in, randn):
     total, first, second = randn(4, 3, 5), randn(3, 4, 5), randn(4, 5)
     want = total + first.movedim(0, 1) + second[:, None]
@@ -86,7 +95,7 @@ def test_vmap_writes_through_a_fold(shards, torch, calls_in, randn):
 
 
 def test_opwright_test_fails_an_untrue_split_and_no_other(shards_site):
-    ops = "heads,heads_grad,row_sums_grad,mean_grad,add_to,running_sum"
+    ops = "heads,heads_grad,row_sums_grad,mean_grad,add_to,swap_pairs,running_sum"
     output = cli("test", shards_site.parent, "--frameworks", "numpy", "--op", ops, status=1)
     assert re.findall(r"FAILED (\w+) on \S+: (.*)", output) == [("running_sum", "wrong when split")]
     assert "with 'n' cut into 1 and 1, out[1] is" in output

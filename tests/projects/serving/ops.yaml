@@ -93,3 +93,19 @@ seeded_places:
     seed: int = 0
   returns:
     out: float32[...]
+
+# It multiplies each element by its place. Only the forward op's declaration shows that this matters.
+ramp:
+  args:
+    x: float32[...]
+  returns:
+    out: float32[...]
+  require:
+    - len(...) <= 4
+  backward: ramp_grad
+
+ramp_grad:
+  args:
+    out_grad: float32[...]
+  returns:
+    x_grad: float32[...]

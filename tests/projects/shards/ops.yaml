@@ -105,3 +105,34 @@ shift_grad:
     out_grad: float64[n]
   returns:
     offset_grad: float64[]
+
+# Each element trades places with its neighbour. Its gradient op does not repeat the condition.
+swap_pairs:
+  args:
+    x: float64[n]
+  returns:
+    out: float64[n]
+  require:
+    - n % 2 == 0
+  split: [n]
+  backward: swap_pairs_grad
+swap_pairs_grad:
+  args:
+    out_grad: float64[count]
+  returns:
+    x_grad: float64[count]
+
+# Its condition reads `...`, so vmap may not put a batch there, for its gradient op either.
+reverse:
+  args:
+    x: float64[...]
+  returns:
+    out: float64[...]
+  require:
+    - len(...) == 1
+  backward: reverse_grad
+reverse_grad:
+  args:
+    out_grad: float64[...]
+  returns:
+    x_grad: float64[...]

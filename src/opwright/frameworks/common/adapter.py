@@ -124,6 +124,13 @@ class Adapter(ABC):
     def to_host(self, tensor: Any) -> Any:
         return tensor.cpu()
 
+    def keeps_layout(self, operator: Operator) -> bool:
+        """Whether the op's results follow channels-last inputs. `set_strides` then says how."""
+        return False
+
+    def set_strides(self, result: Any, strides: tuple[int, ...]) -> None:
+        raise NotImplementedError
+
     # Graphs and transforms
 
     def traces(self, value: object) -> bool:

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from opwright.frameworks.common.gradient import primal_ops
 from opwright.frameworks.common.operator import Operator, map_tensors
 from opwright.frameworks.common.sharding import (
     PARTIAL,
     Call,
     Split,
-    inherits_batch,
     placed_tensors,
     with_local_attributes,
 )
 from opwright.schema.evaluate import TensorInfo
 from opwright.schema.model import Op, Param
+from opwright.schema.split import BATCH, can_split
 from opwright.schema.split import depends_on_batch_rank as depends_on_batch_rank
 
 
@@ -33,9 +34,12 @@ def takes_whole_batch(op: Op, batched: Collection[str]) -> bool:
     )
 
 
-def keeps_cases_apart(operator: Operator, batched: Collection[str]) -> bool:
-    """As `takes_whole_batch`, but the gradient of a mean is not trusted for its own `...`."""
-    return takes_whole_batch(operator.op, batched) and inherits_batch(operator)
+def inherits_batch(operator: Operator) -> bool:
+    """False for a gradient op or a jvp op whose forward op could not take a whole batch."""
+    return all(
+        can_split(primal, BATCH) and not primal.infer and not depends_on_batch_rank(primal)
+        for primal in primal_ops(operator)
+    )
 
 
 class Folding:

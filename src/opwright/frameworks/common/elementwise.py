@@ -5,10 +5,11 @@ native/call/layout.cc does that for real tensors. Fake ones must get the same st
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opwright.frameworks.common.operator import tensors_of
+from opwright.frameworks.common.operator import Operator, tensors_of
 from opwright.schema.dtypes import INEXACT
 from opwright.schema.model import Kind, Op, Param
 from opwright.schema.samples import expressions
@@ -29,6 +30,14 @@ def is_elementwise(op: Op) -> bool:
     return all(_has_only_cases(arg) or _is_shared_by_all_cases(op, arg) for arg in op.args)
 
 
+@functools.cache
+def keeps_layout(operator: Operator) -> bool:
+    """A gradient op or a jvp op is elementwise only if its forward op is too."""
+    from opwright.frameworks.common.gradient import primal_ops  # plain calls do not need it
+
+    return is_elementwise(operator.op) and all(map(is_elementwise, primal_ops(operator)))
+
+
 def _has_only_cases(param: Param) -> bool:
     """Whether it is a plain `T[...]`, each element of which is a case of its own."""
     tensor = param.tensor
@@ -44,14 +53,19 @@ def _is_shared_by_all_cases(op: Op, arg: Param) -> bool:
     return arg.kind is Kind.TENSOR and not arg.shape and dtypes <= INEXACT
 
 
-def result_strides(op: Op, args: Sequence[Any], holds: Callable[[Any], bool]) -> list[Any] | None:
+def result_strides(
+    operator: Operator, args: Sequence[Any], holds: Callable[[Any], bool]
+) -> list[Any] | None:
     """The strides of all the results of a valid call, or None if they are contiguous.
 
     The tensors have `shape` and `stride()`. Those may be symbols, and `holds` decides a comparison
     of them.
     """
+    if not keeps_layout(operator):
+        return None
+    op = operator.op
     tensors = [tensor for arg, tensor in tensors_of(op.args, args) if _has_only_cases(arg)]
-    if not tensors or len(tensors[0].shape) not in _CHANNELS_LAST_RANKS or not is_elementwise(op):
+    if not tensors or len(tensors[0].shape) not in _CHANNELS_LAST_RANKS:
         return None
     shape = tensors[0].shape
     if any(holds(size == 0) for size in shape):

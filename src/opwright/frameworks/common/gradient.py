@@ -5,6 +5,7 @@ A slot is a position among the forward op's arguments, followed by its results.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ class Gradient:
 
     def __init__(self, forward: Operator, mode: Mode = Mode.REVERSE) -> None:
         op = forward.op
+        self.forward = forward
         self.op = op
         self.mode = mode
         self.qualified = forward.qualified
@@ -130,6 +132,47 @@ class Gradient:
             f"{self.qualified}: a {noun} has reached the {role} '{name}', and {backward} takes "
             f"no '{wired}'. Add that argument, or detach '{name}'."
         )
+
+
+@functools.cache
+def gradients_served_by(operator: Operator) -> list[Gradient]:
+    """Those whose gradient op or jvp op it is.
+
+    A forward op that is itself a derivative of this one is left out, so that following them ends.
+    """
+    derivatives_of = {
+        name: [str(declaration.get(mode.value, "")).strip() for mode in Mode]
+        for name, declaration in operator.module_declarations.items()
+    }
+    descendants = [operator.op.name]
+    for name in descendants:  # it grows as it is walked
+        for derivative in derivatives_of.get(name, ()):
+            if derivative not in descendants:
+                descendants.append(derivative)
+    served = []
+    for name, derivatives in derivatives_of.items():
+        if operator.op.name in derivatives and name not in descendants:
+            forward = operator_of(operator.home.functions[name])
+            both = (forward.gradient, forward.tangent)
+            served += [gradient for gradient in both if gradient.backward is operator]
+    return served
+
+
+def is_derivative(operator: Operator) -> bool:
+    """Whether it is the gradient op or the jvp op of another."""
+    return bool(gradients_served_by(operator))
+
+
+def primal_ops(operator: Operator) -> list[Op]:
+    """Those that it is a derivative of, to any order, and that are none themselves.
+
+    Only their declarations promise anything of a derivative's cases. The gradient of a mean has a
+    leading `...` too.
+    """
+    primals = []
+    for gradient in gradients_served_by(operator):
+        primals += primal_ops(gradient.forward) or [gradient.op]
+    return primals
 
 
 def in_place_refusal(op: Op, name: str, framework: str) -> ArgumentError:

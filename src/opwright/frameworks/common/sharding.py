@@ -8,18 +8,21 @@ A slot is a position among an op's arguments, followed by its results.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
 from opwright.errors import ArgumentError
-from opwright.frameworks.common.operator import Operator, described, operator_of
+from opwright.frameworks.common.gradient import Gradient, gradients_served_by
+from opwright.frameworks.common.operator import Operator, described, map_tensors
 from opwright.schema.evaluate import TensorInfo, differ
 from opwright.schema.model import Dim, Kind, Op, Param
+from opwright.schema.samples import info_of
 from opwright.schema.solver import solve
 from opwright.schema.split import BATCH, can_split, depends_on_batch_rank, positions_of
-from opwright.schema.wiring import Mode, Source, Wiring
+from opwright.schema.wiring import Mode, Source
 
 
 class Unsplit(Enum):
@@ -66,11 +69,10 @@ class Call:
         op = self.op
         if any(result.dynamic or result.csr for result in op.results):
             return []
-        values = [*map(_shapes_or_attribute, op.args, self._given.values()), *self.solution.shapes]
-        known = {slot: value for slot, value in enumerate(values) if value is not None}
+        known = _known(op, self._given, self.solution.shapes)
         splits = []
         for name, places in _cuts(self.operator, known):
-            every = [places.get(slot, REPLICATED) for slot in range(len(values))]
+            every = [places.get(slot, REPLICATED) for slot in range(len(op.args + op.results))]
             args = tuple(every[: len(op.args)])
             sizes = [
                 tensor.shape[place]
@@ -84,7 +86,7 @@ class Call:
     def allows(self, lengths: Iterable[tuple[Split, int]]) -> bool:
         """Whether the op accepts a part that has this much of each split size.
 
-        A `require` may rule out some, such as an empty or an odd one.
+        A `require` of its own or of its forward op may rule out some, such as an odd one.
         """
         lengths = list(lengths)
         op = self.op
@@ -100,7 +102,9 @@ class Call:
             shapes = solve(op, given, self.operator.infer).shapes
         except ArgumentError:
             return False
-        return not differ(_as_tuples(shapes), _as_tuples(wanted))
+        if differ(_as_tuples(shapes), _as_tuples(wanted)):
+            return False
+        return _suits_forward_ops(self.operator, _known(op, given, shapes))
 
 
 def with_local_attributes(
@@ -116,22 +120,6 @@ def with_local_attributes(
     return local
 
 
-def is_derived(operator: Operator) -> bool:
-    """Whether it is the gradient op or the jvp op of another."""
-    return bool(_origins(operator))
-
-
-def inherits_batch(operator: Operator) -> bool:
-    """False for a gradient op or a jvp op whose forward op does not keep its cases apart."""
-    for forward, _, _ in _origins(operator):
-        if is_derived(forward):
-            if not inherits_batch(forward):
-                return False
-        elif not can_split(forward.op, BATCH):
-            return False
-    return True
-
-
 def placed_tensors(
     params: Iterable[Param], values: Iterable[Any], places: Iterable[Places]
 ) -> Iterator[tuple[Param, Any, Place]]:
@@ -144,6 +132,11 @@ def placed_tensors(
         for member, member_place in zip(members, member_places, strict=True):
             if member is not None:
                 yield param, member, member_place
+
+
+def _known(op: Op, given: Mapping[str, Any], result_shapes: Sequence[Any]) -> _Known:
+    values = [*map(_shapes_or_attribute, op.args, given.values()), *result_shapes]
+    return {slot: value for slot, value in enumerate(values) if value is not None}
 
 
 def _shapes_or_attribute(arg: Param, value: Any) -> Any:
@@ -176,27 +169,19 @@ class _Cut(NamedTuple):
     places: dict[int, Places]  # for each known slot
 
 
-class _Origin(NamedTuple):
-    """An op of which another is the gradient op or the jvp op."""
-
-    forward: Operator
-    mode: Mode
-    wiring: Wiring
-
-
 def _cuts(operator: Operator, known: _Known) -> list[_Cut]:
     op = operator.op
     if op.effects:
         return []
-    origins = _origins(operator)
+    served = gradients_served_by(operator)
     names = list(op.split)
     # The gradient of a mean has a leading `...` too, so a gradient op's promises nothing here.
-    if not origins and BATCH not in names and not depends_on_batch_rank(op):
+    if not served and BATCH not in names and not depends_on_batch_rank(op):
         names.insert(0, BATCH)
     cuts = [cut for name in names if can_split(op, name) for cut in _own_cuts(op, name, known)]
-    if origins:
+    if served:
         # A call does not say which forward op it serves, so all must agree.
-        first, *others = (list(_inherited_cuts(op, origin, known)) for origin in origins)
+        first, *others = (list(_inherited_cuts(gradient, known)) for gradient in served)
         for cut in first:
             is_agreed = all(_is_among(cut, other) for other in others)
             if is_agreed and not _is_among(cut, cuts):
@@ -208,52 +193,70 @@ def _is_among(cut: _Cut, cuts: list[_Cut]) -> bool:
     return any(cut.places == other.places for other in cuts)
 
 
-@functools.cache
-def _origins(operator: Operator) -> list[_Origin]:
-    """Without those that are themselves derived from it, so that following them ends."""
-    derived_ops = {
-        name: [str(declaration.get(mode.value, "")).strip() for mode in Mode]
-        for name, declaration in operator.module_declarations.items()
-    }
-    descendants = [operator.op.name]
-    for name in descendants:
-        descendants += [other for other in derived_ops.get(name, ()) if other not in descendants]
-    origins = []
-    for name, derived in derived_ops.items():
-        if operator.op.name in derived and name not in descendants:
-            forward = operator_of(operator.home.functions[name])
-            for gradient in (forward.gradient, forward.tangent):
-                if gradient.backward is operator:
-                    origins.append(_Origin(forward, gradient.mode, gradient.wiring))
-    return origins
+class _Counterparts:
+    """The forward op's slots that the known slots of a gradient op or a jvp op stand for."""
+
+    def __init__(self, gradient: Gradient, known: _Known) -> None:
+        wires = gradient.wiring.wires
+        self.of_args = {
+            slot: wire
+            for slot, wire in enumerate(wires)
+            if slot in known and wire.source is not Source.NEEDED
+        }
+        self.of_results = {
+            len(wires) + result: forward_slot
+            for forward_slot, result in gradient.wiring.gradients.items()
+            if len(wires) + result in known
+        }
+        self.known = {forward_slot: known[slot] for slot, forward_slot in self.of_results.items()}
+        self.known |= {wire.slot: known[slot] for slot, wire in self.of_args.items()}
 
 
-def _inherited_cuts(op: Op, origin: _Origin, known: _Known) -> Iterator[_Cut]:
-    # For each known slot, the forward op's slot that it stands for, and in what way.
-    taken = {
-        slot: wire
-        for slot, wire in enumerate(origin.wiring.wires)
-        if slot in known and wire.source is not Source.NEEDED
-    }
-    returned = {
-        len(op.args) + result: forward_slot
-        for forward_slot, result in origin.wiring.gradients.items()
-        if len(op.args) + result in known
-    }
-    forward_known = {forward_slot: known[slot] for slot, forward_slot in returned.items()}
-    forward_known |= {wire.slot: known[slot] for slot, wire in taken.items()}
-    for name, forward_places in _cuts(origin.forward, forward_known):
+def _suits_forward_ops(operator: Operator, known: _Known) -> bool:
+    """A gradient op need not repeat its forward op's conditions, and may still rely on them."""
+    for gradient in gradients_served_by(operator):
+        forward_known = _Counterparts(gradient, known).known
+        if _breaks_a_condition(gradient.op, forward_known):
+            return False
+        if not _suits_forward_ops(gradient.forward, forward_known):
+            return False
+    return True
+
+
+def _breaks_a_condition(op: Op, known: _Known) -> bool:
+    """It solves an op whose arguments are the known slots. Any dtypes will do for that."""
+    if not op.require:
+        return False
+    params = op.args + op.results
+    slots = [slot for slot in known if params[slot].kind is not Kind.DTYPE]
+    partial = dataclasses.replace(op, args=tuple(params[slot] for slot in slots), results=())
+
+    def info(param: Param, shape: Any) -> TensorInfo:
+        assert param.tensor
+        return info_of(param.tensor, op.types(0), ())._replace(shape=tuple(shape))
+
+    values = map_tensors(info, partial.args, [known[slot] for slot in slots])
+    try:
+        solve(partial, described(partial, values, lambda tensor: tensor))
+    except ArgumentError:
+        return True
+    return False
+
+
+def _inherited_cuts(gradient: Gradient, known: _Known) -> Iterator[_Cut]:
+    counterparts = _Counterparts(gradient, known)
+    for name, forward_places in _cuts(gradient.forward, counterparts.known):
         places: dict[int, Places] = dict.fromkeys(known, REPLICATED)
-        for slot, wire in taken.items():
+        for slot, wire in counterparts.of_args.items():
             places[slot] = forward_places[wire.slot]
             if wire.source is Source.GRADIENT:  # each term of a sum has the sum's gradient
                 places[slot] = _exchanged(places[slot], PARTIAL, REPLICATED)
-        for slot, forward_slot in returned.items():
+        for slot, forward_slot in counterparts.of_results.items():
             places[slot] = forward_places[forward_slot]
-            if origin.mode is Mode.REVERSE:  # what all parts read has a gradient from each
+            if gradient.mode is Mode.REVERSE:  # what all parts read has a gradient from each
                 places[slot] = _exchanged(places[slot], REPLICATED, PARTIAL)
         # An op that reads a sum's value would need its own part's term, which nobody has kept.
-        if not any(_has(places[slot], PARTIAL) for slot in taken):
+        if not any(_has(places[slot], PARTIAL) for slot in counterparts.of_args):
             yield _Cut(name, places)
 
 

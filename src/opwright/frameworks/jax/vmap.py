@@ -9,9 +9,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from opwright.frameworks.common.batching import Folding, find_folding, has_batch, takes_whole_batch
+from opwright.frameworks.common.batching import (
+    Folding,
+    find_folding,
+    has_batch,
+    inherits_batch,
+    takes_whole_batch,
+)
 from opwright.frameworks.common.operator import map_tensors, tensors_of
-from opwright.frameworks.common.sharding import inherits_batch
 from opwright.frameworks.common.sites import numbered
 from opwright.frameworks.jax import explicit
 from opwright.frameworks.jax.ffi import Call, info_of

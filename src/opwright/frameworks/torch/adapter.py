@@ -13,6 +13,7 @@ from opwright.backends.cuda import CUDA
 from opwright.backends.hip import ROCM
 from opwright.errors import ArgumentError
 from opwright.frameworks.common.adapter import Adapter, Csr, Recorder, View, not_csr, refusal
+from opwright.frameworks.common.elementwise import keeps_layout
 from opwright.frameworks.common.exchange import exchange_api
 from opwright.frameworks.common.values import dtype_name
 from opwright.frameworks.torch import compat, profiling, tensors
@@ -113,8 +114,10 @@ class Torch(Adapter):
     def empty(self, shape: tuple[int, ...], dtype: str, device: Device) -> Any:
         return torch.empty(shape, dtype=getattr(torch, dtype), device=tensors.torch_device(device))
 
+    def keeps_layout(self, operator: Operator) -> bool:
+        return keeps_layout(operator)
+
     def set_strides(self, result: Any, strides: tuple[int, ...]) -> None:
-        """With this method, the results of elementwise ops stay channels-last."""
         result.as_strided_(result.shape, strides)
 
     def device(self, value: object) -> Device | None:

@@ -95,7 +95,7 @@ def fake(operator: Operator, *flat: Any) -> Any:
     solution = solve_traced(operator, args, tensor_info)
     results = _FakeResults(op, op.types(solution.combination), device)
     made = list(map(results.make, op.results, solution.shapes))
-    if strides := result_strides(op, args, _holds):
+    if strides := result_strides(operator, args, _holds):
         made = [
             None if result is None else result.as_strided_(result.shape, strides) for result in made
         ]

@@ -8,7 +8,13 @@ from typing import Any, NamedTuple
 import torch
 
 from opwright.errors import ArgumentError
-from opwright.frameworks.common.batching import Folding, find_folding, has_batch, keeps_cases_apart
+from opwright.frameworks.common.batching import (
+    Folding,
+    find_folding,
+    has_batch,
+    inherits_batch,
+    takes_whole_batch,
+)
 from opwright.frameworks.common.operator import Operator, map_tensors, tensors_of
 from opwright.frameworks.torch import compat
 from opwright.frameworks.torch.kernels import tensor_info
@@ -44,7 +50,7 @@ def rule(operator: Operator, overload: Any, info: Any, in_dims: Sequence[Any], *
                 f"does over '{min(mapped)}'. Give it a batch of its own."
             )
     size = info.batch_size
-    if keeps_cases_apart(operator, mapped):
+    if takes_whole_batch(op, mapped) and inherits_batch(operator):
         results = _call_once(op, overload, operands, device, size)
     elif folding := find_folding(operator, operands, _case_info, _is_mapped, size, torch.movedim):
         results = _call_folded(op, overload, operands, device, size, folding)

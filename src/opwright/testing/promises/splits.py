@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from opwright.errors import ArgumentError
+from opwright.frameworks.common.gradient import is_derivative
 from opwright.frameworks.common.operator import Operator, map_tensors, tensors_of
 from opwright.frameworks.common.sharding import (
     Call,
     Place,
     Split,
-    is_derived,
     placed_tensors,
     with_local_attributes,
 )
@@ -37,21 +37,22 @@ def check_splits(
     checked: Collection[str] = (),
 ) -> None:
     """Of a run's axes it cuts the longest. `checked` has the names that need no check."""
-    splits = Call(operator, args, arrays.info_of).splits
-    longest = {split.name: split for split in sorted(splits, key=lambda split: split.size)}
+    call = Call(operator, args, arrays.info_of)
+    longest = {split.name: split for split in sorted(call.splits, key=lambda split: split.size)}
     for name, split in longest.items():
         if name not in checked:
-            _check(operator, args, values, run, split)
+            _check(call, args, values, run, split)
 
 
-def _check(
-    operator: Operator, args: Sequence[Any], whole: list[Any], run: Runner, split: Split
-) -> None:
-    op = operator.op
+def _check(call: Call, args: Sequence[Any], whole: list[Any], run: Runner, split: Split) -> None:
+    operator = call.operator
+    op = call.op
     cuts = sorted(range(1, split.size), key=lambda cut: abs(2 * cut - split.size))
     for cut in cuts[:_MOST_CUTS_TRIED]:
+        if not all(call.allows([(split, length)]) for length in (cut, split.size - cut)):
+            continue
         parts = [_part(op, args, split, 0, cut), _part(op, args, split, cut, split.size)]
-        if not all(_is_accepted(operator, part) for part in parts):
+        if not all(_is_accepted(operator, part) for part in parts):  # their strides count too
             continue
         joined = _joined(op, split, [run(part) for part in parts], whole)
         if difference := first_difference(op, joined, whole, "the whole call"):
@@ -65,7 +66,7 @@ def _check(
 
 def _advice(operator: Operator, name: str) -> str:
     remedy = "write '*shape' for '...'" if name == BATCH else f"remove '{name}' from 'split'"
-    if is_derived(operator) and name not in operator.op.split:
+    if is_derivative(operator) and name not in operator.op.split:
         return (
             "It is split as its forward op is, and the gradient of what all cases share is added "
             f"up over the parts. Correct the kernel, or in the forward op {remedy}."

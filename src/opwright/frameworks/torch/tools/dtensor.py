@@ -15,9 +15,10 @@ import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 from opwright.errors import ArgumentError
+from opwright.frameworks.common.gradient import is_derivative
 from opwright.frameworks.common.mesh import MeshTensor, Plan, map_placed
 from opwright.frameworks.common.operator import Operator, described, map_tensors, tensors_of
-from opwright.frameworks.common.sharding import PARTIAL, REPLICATED, Place, is_derived
+from opwright.frameworks.common.sharding import PARTIAL, REPLICATED, Place
 from opwright.frameworks.common.tracing import result_tensors
 from opwright.frameworks.torch import compat
 from opwright.frameworks.torch.kernels import tensor_info
@@ -106,7 +107,7 @@ def _part_of(operator: Operator, mesh: Any, arg: Param, tensor: Any) -> _Part:
     if isinstance(tensor, DTensor):
         return _Part(compat.local_tensor(tensor), compat.dtensor_spec(tensor))
     # Autograd passes plain zeros to a gradient op, for a result that nothing has used.
-    is_surely_shared = tensor.ndim == 0 or arg.host or is_derived(operator)
+    is_surely_shared = tensor.ndim == 0 or arg.host or is_derivative(operator)
     if not is_surely_shared and not compat.replicates_implicitly():
         raise ArgumentError(
             f"{operator.op.name}: '{arg.name}' must be a DTensor, as other arguments are, got a "

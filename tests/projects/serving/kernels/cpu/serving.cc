@@ -64,3 +64,9 @@ void SeededPlaces(ow::Context& ctx, ow::In<float> x, int64_t, ow::Out<float> out
   Places(ctx, x, out);
 }
 OW_KERNEL(seeded_places, SeededPlaces);
+
+void Ramp(ow::Context&, ow::In<float> x, ow::Out<float> out) {
+  for (int64_t i = 0; i < x.size(); ++i) out[i] = x[i] * float(i);
+}
+OW_KERNEL(ramp, Ramp);
+OW_KERNEL(ramp_grad, Ramp);

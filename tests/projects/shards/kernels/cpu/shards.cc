@@ -99,3 +99,15 @@ OW_KERNEL(shift, Shift);
 
 void ShiftGrad(Context&, In g, Out offset_grad) { Average(g, offset_grad); }
 OW_KERNEL(shift_grad, ShiftGrad);
+
+void SwapPairs(Context&, In x, Out out) {
+  for (int64_t i = 0; i < x.size(); ++i) out[i] = (i ^ 1) < x.size() ? x[i ^ 1] : 0;
+}
+OW_KERNEL(swap_pairs, SwapPairs);
+OW_KERNEL(swap_pairs_grad, SwapPairs);
+
+void Reverse(Context&, In x, Out out) {
+  std::reverse_copy(x.data(), x.data() + x.size(), out.data());
+}
+OW_KERNEL(reverse, Reverse);
+OW_KERNEL(reverse_grad, Reverse);
