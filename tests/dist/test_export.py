@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support import (
     BASELINE,
+    DECLARATION,
     TESTS,
     cli,
     copy_project,
@@ -278,3 +279,33 @@ for wrong in (
     assert results == ["[2. 4.]", "[0. 0.]", "[2. 8.]", "[1. 2.]"]
     assert "'out', declared U[n], has a dtype" in dtype
     assert "got longer than a small string" in name
+
+
+SQUARE = """\
+#include <opwright/portable.h>
+struct Square {
+  template <class X>
+  OW_FN auto operator()(X x) const {
+    return x * x;
+  }
+};
+template <class T>
+void Double(ow::Context& ctx, ow::In<T> x, ow::Out<T> out) {
+  ow::map(ctx, Square{}, out, x);
+}
+OW_KERNEL(double, Double);
+"""
+
+
+def test_a_derived_gradient_is_exported(tvm_site, tmp_path):
+    files = {
+        "ops.yaml": DECLARATION + "  backward: auto\n",
+        "kernels/cpu/double.cc": None,
+        "kernels/portable/double.cc": SQUARE,
+    }
+    cli("build", tiny_project(tmp_path, files=files), "--export", "tvm-ffi")
+    code = """
+x, x_grad = np.float32([1, 2]), np.empty(2, "float32")
+module.double_grad(x, np.float32([1, 10]), None, x_grad); print(x_grad.tolist())
+"""
+    assert through_tvm(tvm_site, tmp_path, code) == ["[2.0, 40.0]"]

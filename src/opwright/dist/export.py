@@ -16,6 +16,7 @@ from opwright.errors import BuildError
 from opwright.manifest import Kernel, Library
 from opwright.project.project import Project
 from opwright.project.settings import Flags
+from opwright.schema.model import Op
 
 _Kernels = dict[str, list[tuple[Library, Kernel]]]  # by op
 
@@ -24,7 +25,7 @@ def export_files(project: Project, built: Built, reporter: Reporter) -> dict[str
     """The module comes first."""
     kernels = _exportable_kernels(built, reporter)
     ops = []
-    for op in project.ops.values():
+    for op in _with_derived_gradients(project, built):
         if reason := refusal(op):
             reporter.note(f"{op.name} is not exported: {reason}")
         elif op.name not in kernels:
@@ -53,6 +54,18 @@ def export_files(project: Project, built: Built, reporter: Reporter) -> dict[str
             files[library.path] = built.files[f"{folder}/{library.path}"]
             files |= library.backend.notices
     return files
+
+
+def _with_derived_gradients(project: Project, built: Built) -> list[Op]:
+    """The other ops that `backward: auto` adds are interpreted, and only autograd calls them."""
+    ops = list(project.ops.values())
+    manifests = {manifest.module: manifest for manifest in built.manifests}
+    for forward in project.derived_ops:
+        if manifest := manifests.get(project.module):
+            gradient = manifest.op(forward.name).backward
+            assert gradient
+            ops.append(manifest.op(gradient))
+    return ops
 
 
 def _exportable_kernels(built: Built, reporter: Reporter) -> _Kernels:
