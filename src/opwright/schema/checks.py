@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opwright.errors import choices
 from opwright.schema.dtypes import CSR_INDICES, INEXACT
 from opwright.schema.model import Kind, Op, Param, TensorType
 from opwright.schema.scope import scope_faults
@@ -45,11 +44,6 @@ def check_op(
 
 
 def _key_faults(op: Op, keys: dict[str, Location], is_complete: bool) -> Iterator[Fault]:
-    sizes = {name for arg in op.args for item in arg.shape for name in item.names()}
-    for name in op.split:
-        if is_complete and name not in sizes:
-            hint = choices(name, sizes) or "Name a size in an argument's shape."
-            yield Fault(keys["split"], f"'split' lists '{name}', which no argument has. {hint}")
     if is_complete:
         yield from (Fault(keys["split"], fault) for fault in split_faults(op))
     if op.infer and is_complete and not any(result.tensor for result in op.results):
@@ -91,14 +85,12 @@ def _following_faults(op: Op, arg: Param) -> Iterator[str]:
 
 
 def _optional_item_faults(op: Op, arg: Param) -> Iterator[str]:
-    assert arg.tensor
     if arg.mut:
         yield (
             "is a list that is written and may hold None, which torch.compile cannot take. "
             "Remove '| None', and pass an empty tensor in its place."
         )
-    dtypes = {arg.tensor.dtype(op.types(number)) for number in range(len(op.combinations))}
-    if (op.backward or op.jvp) and dtypes & INEXACT:
+    if (op.backward or op.jvp) and op.possible_dtypes(arg) & INEXACT:
         key = "backward" if op.backward else "jvp"
         yield (
             f"is a list of floating tensors that may hold None, which cannot go with '{key}'. "

@@ -218,6 +218,16 @@ class Op:
         column = self.variables.index(variable)
         return list(dict.fromkeys(dtypes[column] for dtypes in self.combinations))
 
+    def possible_dtypes(self, param: Param) -> set[str]:
+        """All that a tensor argument or result may be."""
+        assert param.tensor
+        return {param.tensor.dtype(self.types(number)) for number in range(len(self.combinations))}
+
+    @property
+    def argument_sizes(self) -> set[str]:
+        """The names in its arguments' shapes."""
+        return {name for arg in self.args for item in arg.shape for name in item.names()}
+
     def types_text(self, combination: int) -> str:
         return ", ".join(f"{name}={dtype}" for name, dtype in self.types(combination).items())
 

@@ -23,7 +23,7 @@ def with_needed_mask(op: Op) -> Op:
     An argument or a size that is called `needed` keeps its meaning.
     """
     taken = {arg.name for arg in op.args} | {alias for alias, _ in op.aliases}
-    taken.update(name for arg in op.args for item in arg.shape for name in item.names())
+    taken |= op.argument_sizes
     conditions = [result.condition for result in op.results if result.condition]
     if NEEDED in taken or not any(NEEDED in condition.expr.names() for condition in conditions):
         return op

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from opwright.errors import choices
 from opwright.schema.model import Dim, Op, Param
 from opwright.schema.samples import expressions
 
@@ -38,9 +39,11 @@ def can_split(op: Op, name: str) -> bool:
 
 def split_faults(op: Op) -> Iterator[str]:
     """The first reason why each size in `split` cannot be split."""
-    sizes = {name for arg in op.args for item in arg.shape for name in item.names()}
     for name in op.split:
-        if name in sizes and (obstacle := next(_obstacles(op, name), None)):
+        if name not in op.argument_sizes:
+            hint = choices(name, op.argument_sizes) or "Name a size in an argument's shape."
+            yield f"'split' lists '{name}', which no argument has. {hint}"
+        elif obstacle := next(_obstacles(op, name), None):
             yield f"'split' lists '{name}', but {obstacle}"
 
 

@@ -89,9 +89,8 @@ def _type_faults(forward: Op, backward: Op, mode: Mode, wiring: Wiring) -> Itera
     fault = functools.partial(gradient_fault, forward, backward, mode)
     params = forward.args + forward.results
     pairs = [(params[slot], backward.results[index]) for slot, index in wiring.gradients.items()]
-    every = [forward.types(combination) for combination in range(len(forward.combinations))]
     for arg, result in pairs:
-        if not any(_dtype(arg, types) in INEXACT for types in every):
+        if not forward.possible_dtypes(arg) & INEXACT:
             yield fault(
                 result.at,
                 f"returns '{result.name}', but '{arg.name}' is never floating, and so has no "
@@ -105,9 +104,9 @@ def _type_faults(forward: Op, backward: Op, mode: Mode, wiring: Wiring) -> Itera
             yield fault(backward.at, f"cannot be called{when}: {error}. Add to its 'types'.")
             continue
         for arg, result in pairs:
-            want = _type_text(arg, every[combination])
+            want = _type_text(arg, forward.types(combination))
             got = _type_text(result, types)
-            if want != got and _dtype(arg, every[combination]) in INEXACT:
+            if want != got and _dtype(arg, forward.types(combination)) in INEXACT:
                 yield fault(
                     result.at,
                     f"returns '{result.name}' as {got}{when}, and '{arg.name}' is {want}. "

@@ -55,9 +55,7 @@ def unguessable(op: Op) -> str | None:
     known = samples.mentioned(op)
     for arg in op.args:
         if arg.tensor:
-            every_types = map(op.types, range(len(op.combinations)))
-            dtypes = {arg.tensor.dtype(types) for types in every_types}
-            if not dtypes & {*INEXACT, "bool", "float4_e2m1fn_x2"}:
+            if not op.possible_dtypes(arg) & {*INEXACT, "bool", "float4_e2m1fn_x2"}:
                 return f"'{arg.name}' may hold indices or offsets"
         elif arg.kind in (Kind.INT, Kind.INTS, Kind.STR, Kind.STRS) and not (
             arg.has_default or arg.name in known

@@ -72,11 +72,12 @@ def _with_gradient_ops(names: Sequence[str], manifest: Manifest) -> list[str]:
     """The second order of `backward: auto` is left out, unless it is named."""
     ops = list(names)
     for name in ops:  # it grows as it is walked
+        if manifest.ops[name].derived_from:
+            continue
         op = manifest.op(name)
-        for later in (op.backward, op.jvp):
-            is_wanted = later in manifest.ops and not manifest.ops[name].derived_from
-            if later and is_wanted and later not in ops:
-                ops.append(later)
+        for derivative in (op.backward, op.jvp):
+            if derivative and derivative in manifest.ops and derivative not in ops:
+                ops.append(derivative)
     return ops
 
 

@@ -49,8 +49,7 @@ def _has_only_cases(param: Param) -> bool:
 def _is_shared_by_all_cases(op: Op, arg: Param) -> bool:
     if arg.tensor is None:
         return arg.kind in _HARMLESS_ATTRIBUTES or arg.is_needed_mask
-    dtypes = {arg.tensor.dtype(op.types(number)) for number in range(len(op.combinations))}
-    return arg.kind is Kind.TENSOR and not arg.shape and dtypes <= INEXACT
+    return arg.kind is Kind.TENSOR and not arg.shape and op.possible_dtypes(arg) <= INEXACT
 
 
 def result_strides(

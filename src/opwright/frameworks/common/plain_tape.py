@@ -16,6 +16,10 @@ from opwright.frameworks.common.tape import Tape
 from opwright.schema.needed import needed_mask
 from opwright.schema.wiring import Source
 
+# Where the last two items are.
+RECORDING_BITS = -2
+FRAMEWORKS_OWN = -1
+
 _MOST_ARGUMENTS = 63  # the bits are those of an int64
 _T = TypeVar("_T", bound=Tape)
 

@@ -71,10 +71,6 @@ class Layout:
         self.input_specs = specs[: splits.input_count]
         self.output_specs = specs[splits.input_count :]
 
-    @property
-    def is_split(self) -> bool:
-        return bool(self._axes)
-
     def run_part(self, *inputs: Any) -> list[Any]:
         """From one device's part of the inputs to its part of the outputs."""
         splits = self._splits

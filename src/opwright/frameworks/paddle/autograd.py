@@ -147,7 +147,7 @@ def _reattach_saved_outputs(apply: Any, tape: _PaddleTape, saved: Sequence[Any])
 def _tape_from_native(gradient: Gradient, recorded: list[Any]) -> _PaddleTape:
     tape = plain_tape.as_tape(_PaddleTape, gradient, recorded)
     tape.packing = None
-    tape.versions = list(recorded[-1])
+    tape.versions = list(recorded[plain_tape.FRAMEWORKS_OWN])
     return tape
 
 

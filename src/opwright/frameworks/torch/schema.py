@@ -50,17 +50,17 @@ def schema(op: Op, prefix: str = "") -> str:
 
     With a `prefix` before each name, it is opwright's own form, in which nothing is keyword-only.
     """
-    star = op.positional_count if op.has_keyword_only and not prefix else None
+    positional_count = len(op.args) if prefix else op.positional_count
     args = [dataclasses.replace(arg, name=prefix + arg.name) for arg in op.args]
     defaults = [_default(arg) for arg in args]
     taken = {*SCHEMA_KEYWORDS, *(arg.name for arg in args)}
     parameters = []
     for number, arg in enumerate(args):
-        if number == star:
+        if number == positional_count:
             parameters.append("*")
         # A positional parameter may have a default only if all those after it have one.
-        last = number + 1 if star is not None and number >= star else star
-        ending = "" if None in defaults[number:last] else f"={defaults[number]}"
+        shows_default = None not in (defaults[number], *defaults[number:positional_count])
+        ending = f"={defaults[number]}" if shows_default else ""
         parameters += [parameter + ending for parameter in _parameters(arg, number, taken)]
     if op.device_keyword:
         parameters.append(f"Device? {op.device_keyword}=None")

@@ -13,7 +13,7 @@ from opwright.schema.dtypes import DTYPES
 from opwright.schema.model import Param
 from opwright.testing import arrays
 from opwright.testing.compare import changed_params, differences, first_difference
-from opwright.testing.drivers.base import Driver
+from opwright.testing.drivers.base import Driver, Function
 from opwright.testing.outcome import Case, Failed, Untested
 
 if TYPE_CHECKING:
@@ -26,6 +26,34 @@ class _Wanted(NamedTuple):
     slot: int
     position: int  # in a list of tensors
     expected: Any
+
+
+def _caller(operator: Operator, keywords: dict[str, Any], writes_copies: bool) -> Function:
+    """What calls the op with a list of its arguments.
+
+    torch.compile skips any other function in opwright's folder, so it calls none.
+    """
+    op = operator.op
+    target = operator.home.functions[op.name]  # the one that compilers know
+    count = op.positional_count
+    keyword_only = [arg.name for arg in op.args[count:]]
+    written_slots = [slot for slot, arg in enumerate(op.args) if arg.mut]
+
+    def function(given: list[Any]) -> Any:
+        args = list(given)
+        if writes_copies:
+            for slot in written_slots:
+                if isinstance(args[slot], list):
+                    args[slot] = [tensor.clone() for tensor in args[slot]]
+                elif args[slot] is not None:
+                    args[slot] = args[slot].clone()
+        named = dict(zip(keyword_only, args[count:], strict=True))
+        results = target(*args[:count], **named, **keywords)
+        if writes_copies:
+            return [args[slot] for slot in written_slots], results
+        return results
+
+    return function
 
 
 def check_framework(checks: Checks, case: Case, name: str, compiled: bool) -> None:
@@ -48,30 +76,7 @@ def check_framework(checks: Checks, case: Case, name: str, compiled: bool) -> No
             (flowing[slot],) = tensors([operator.gradient.params[slot]], [weights])
     inputs = [tensors_in(op.args[want.slot], own[want.slot])[want.position] for want in wanted]
     keywords = {op.device_keyword: place} if op.device_keyword else {}
-    target = operator.home.functions[op.name]  # the one that compilers know
-    count = op.positional_count
-    names = [arg.name for arg in op.args[count:]]
-
-    is_written = [arg.mut for arg in op.args]
-
-    def in_place(given: list[Any]) -> Any:
-        return target(*given[:count], **dict(zip(names, given[count:], strict=True)), **keywords)
-
-    def on_copies(given: list[Any]) -> Any:
-        copies = list(given)
-        written = []
-        for slot, value in enumerate(given):
-            if is_written[slot]:
-                if isinstance(value, list):
-                    copies[slot] = [tensor.clone() for tensor in value]
-                elif value is not None:
-                    copies[slot] = value.clone()
-                written.append(copies[slot])
-        # torch.compile would skip a call of `in_place`, which lies in opwright's own folder.
-        named = dict(zip(names, copies[count:], strict=True))
-        return written, target(*copies[:count], **named, **keywords)
-
-    function = on_copies if driver.needs_copies(op, inputs) else in_place
+    function = _caller(operator, keywords, writes_copies=driver.needs_copies(op, inputs))
     how = f"compiled by {name}" if compiled else f"in {name}"
     checks.tell(op.name)
     try:

@@ -126,6 +126,13 @@ def _gradients(ctx: Any, tape: Tape, grad_outputs: Sequence[Any]) -> list[Any]:
     return grad_inputs
 
 
+def _is_usual_pass(shortcut: plain_tape.Shortcut, grad: Any) -> bool:
+    """Whether a dense gradient comes in, and that of every input is asked for."""
+    if grad is None or grad.layout is not torch.strided:
+        return False
+    return len(shortcut.inputs) == 1 or bool(compat.pass_is_whole())
+
+
 def _plain_backward(gradient: Gradient) -> Callable[[Any, Any], Any]:
     """The `backward` of the nodes that the call module applies. The usual pass makes no tape."""
     shortcuts: dict[int, plain_tape.Shortcut | None] = {}
@@ -133,12 +140,11 @@ def _plain_backward(gradient: Gradient) -> Callable[[Any, Any], Any]:
 
     def backward(ctx: Any, grad: Any) -> Any:
         recorded = ctx.tape
-        bits = recorded[-2]
+        bits = recorded[plain_tape.RECORDING_BITS]
         if bits not in shortcuts:
             shortcuts[bits] = plain_tape.shortcut(gradient, bits)
         shortcut = shortcuts[bits]
-        is_usual = shortcut and grad is not None and grad.layout is torch.strided
-        if not (shortcut and is_usual and (len(shortcut.inputs) == 1 or compat.pass_is_whole())):
+        if shortcut is None or not _is_usual_pass(shortcut, grad):
             tape = plain_tape.as_tape(TorchTape, gradient, recorded)
             return tuple(_gradients(ctx, tape, [grad]))
         function, pick, mask, inputs = shortcut
