@@ -12,7 +12,7 @@ import sys
 import tempfile
 
 import torch
-from workloads import IN_TORCH, arguments, build, import_ops, print_header, print_row, size
+from workloads import PLAIN, arguments, build, import_ops, print_header, print_row, size
 
 import opwright
 
@@ -34,14 +34,14 @@ def measure(ops, options):
         f"\n{torch.cuda.get_device_name()}, torch {torch.__version__}, best of {options.rounds}\n"
     )
     print_header("Target", "µs", "GB/s", "Speed-up on eager", "On compile", "Of a copy", "Bar")
-    for name, dtype, shape in itertools.product(IN_TORCH, ("float32", "bfloat16"), options.sizes):
+    for name, dtype, shape in itertools.product(PLAIN, ("float32", "bfloat16"), options.sizes):
         args = arguments(name, *shape, dtype, "cuda")
         torch.compiler.reset()
-        compiled, out = torch.compile(IN_TORCH[name], dynamic=False), ops[name](*args)
+        compiled, out = torch.compile(PLAIN[name], dynamic=False), ops[name](*args)
         torch.testing.assert_close(out, compiled(*args), rtol=2e-2, atol=2e-2)
         moved = args[0].nbytes + out.nbytes
         source = torch.ones(moved // 2, dtype=torch.uint8, device="cuda")
-        calls = [functools.partial(f, *args) for f in (ops[name], IN_TORCH[name], compiled)]
+        calls = [functools.partial(f, *args) for f in (ops[name], PLAIN[name], compiled)]
         calls.append(functools.partial(source.clone().copy_, source))
         rounds = (
             [microseconds(call, options.calls) for call in calls]  # in turns

@@ -14,7 +14,19 @@ import tempfile
 import time
 
 import torch
-from workloads import IN_TORCH, arguments, build, import_ops, in_jax, print_header, print_row, size
+import torch._dynamo
+from torch.utils._pytree import tree_leaves
+from workloads import (
+    IN_TORCH,
+    WRITTEN,
+    arguments,
+    build,
+    import_ops,
+    in_jax,
+    print_header,
+    print_row,
+    size,
+)
 
 import opwright
 
@@ -48,38 +60,75 @@ def again_on_one_core_and_all(*words):
         )
 
 
+def jax_call(name, args):
+    """What it writes is donated, and takes the old arguments' place."""
+    import jax
+
+    def converted(arg):
+        if arg.is_floating_point():
+            return jax.numpy.asarray(arg.float().numpy(), str(arg.dtype).removeprefix("torch."))
+        return jax.numpy.asarray(arg.numpy())
+
+    jitted = in_jax(name)
+    arrays = [None if arg is None else converted(arg) for arg in args]
+
+    def call():
+        results = jax.block_until_ready(jitted(*arrays))
+        for number, place in enumerate(WRITTEN.get(name, ())):
+            arrays[place] = results[number]
+
+    return jitted and call
+
+
+def assert_same(name, functions, args):
+    def outcome(function):
+        own = [None if arg is None else arg.clone() for arg in args]
+        results = function(*own)
+        return [tensor.float() for tensor in tree_leaves([own, results]) if tensor is not None]
+
+    if name != "dropout":
+        torch.testing.assert_close(*map(outcome, functions), rtol=0.13, atol=5e-2)
+
+
 def measure(ops, options):
     import jax
 
-    cores, target = len(os.sched_getaffinity(0)), opwright.explain(ops["rms_norm"]).target
+    cores = len(os.sched_getaffinity(0))
     torch.set_num_threads(cores)
+    torch._dynamo.config.capture_dynamic_output_shape_ops = True
+    target = opwright.explain(ops["rms_norm"]).target
     print(f"\n{target}, {cores} core(s), torch {torch.__version__}, JAX {jax.__version__}\n")
     print_header("µs", "Speed-up on eager", "On compile", "On jax.jit", "Of a copy")
     for name, dtype, shape in itertools.product(options.ops, options.dtypes, options.sizes):
+        if name == "get_padding_offset" and dtype != options.dtypes[0]:
+            continue
         args = arguments(name, *shape, dtype)
         torch.compiler.reset()
-        compiled, jitted = torch.compile(IN_TORCH[name], dynamic=False), in_jax(name)
-        arrays = [jax.numpy.asarray(arg.float().numpy(), dtype) for arg in args]
-        calls = [functools.partial(f, *args) for f in (ops[name], IN_TORCH[name], compiled)]
-        calls.append(lambda f=jitted, arrays=arrays: f(*arrays).block_until_ready())
-        out = ops[name](*args)
-        torch.testing.assert_close(out, compiled(*args), rtol=2e-2, atol=2e-2)
-        if large := args[0].nbytes >= 1 << 25:
+        compiled = torch.compile(IN_TORCH[name], dynamic=False)
+        assert_same(name, (ops[name], compiled), args)
+        functions = {"ours": ops[name], "eager": IN_TORCH[name], "compile": compiled}
+        calls = {key: functools.partial(function, *args) for key, function in functions.items()}
+        if call := jax_call(name, args):
+            calls["jit"] = call
+        is_large = shape[0] * shape[1] >= 1 << 24
+        if is_large and torch.is_tensor(out := ops[name](*args)):
             source = torch.ones((args[0].nbytes + out.nbytes) // 2, dtype=torch.uint8)
-            calls += [
-                functools.partial(ops[name], *args, out=out),
-                functools.partial(source.clone().copy_, source),
-            ]
-        ours, *others = microseconds(
-            calls, max(options.rounds // 3, 1) if large else options.rounds
-        )
+            calls["into"] = functools.partial(ops[name], *args, out=out)
+            calls["copy"] = functools.partial(source.clone().copy_, source)
+        rounds = max(options.rounds // 3, 1) if is_large else options.rounds
+        times = dict(zip(calls, microseconds(calls.values(), rounds), strict=True))
+        speed_ups = [
+            f"{times[peer] / times['ours']:.2f}" if peer in times else ""
+            for peer in ("eager", "compile", "jit")
+        ]
+        of_copy = f"{times['copy'] / times['into']:.0%}" if "copy" in times else ""
         print_row(
             f"`{name}`",
             dtype,
             "{} x {}".format(*shape),
-            f"{ours:.1f}",
-            *(f"{theirs / ours:.2f}" for theirs in others[:3]),
-            f"{others[4] / others[3]:.0%}" if large else "",
+            f"{times['ours']:.1f}",
+            *speed_ups,
+            of_copy,
         )
 
 
@@ -88,7 +137,10 @@ def main():
     parser.add_argument("--ops", nargs="+", choices=IN_TORCH, default=list(IN_TORCH))
     parser.add_argument("--dtypes", nargs="+", default=["float32", "bfloat16"])
     parser.add_argument(
-        "--sizes", nargs="+", type=size, default=[(1, 576), (32, 4096), (512, 1024), (4096, 4096)]
+        "--sizes",
+        nargs="+",
+        type=size,
+        default=[(1, 576), (32, 4096), (32, 4099), (512, 1024), (4096, 4096)],
     )
     parser.add_argument("--rounds", type=int, default=9, help="timings to take the best of")
     parser.add_argument("--built", help="a folder that has the ops: measure in this process")

@@ -91,6 +91,7 @@ Signature::Signature(PyObject* written, const Plan& plan)
       out_keyword(Attribute(written, "out_keyword")),
       positional_count(IntField(written, "positional_count")),
       elementwise(IntField(written, "elementwise")),
+      ignores_shapes(IntField(written, "ignores_shapes")),
       defaults(plan.args.size()) {
   ForEachItem(Attribute(written, "keywords"), [&](PyObject* pair) {
     PyObject* keyword;

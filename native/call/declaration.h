@@ -23,6 +23,7 @@ struct Signature {
   Ref out_keyword;       // a str or None
   int positional_count;  // the arguments after these are keyword-only
   bool elementwise;      // as opwright.frameworks.common.elementwise decides it
+  bool ignores_shapes;   // as the manifest says
   std::vector<Keyword> keywords;
   std::vector<Ref> defaults;         // for each argument; null if it has none
   std::vector<Ref> result_subjects;  // for each result: "op: 'name'", to start a message

@@ -91,7 +91,7 @@ class EagerCall final : public Call {
   bool may_be_traced_;          // no framework has been asked yet
   PyObject* tracer_ = nullptr;  // the adapter that takes the call over
   bool needs_gradient_ = false;
-  bool channels_last_ = false;  // the kernel takes such memory for contiguous
+  bool channels_last_ = false;  // the results are to have that layout
   std::unique_ptr<Staging> staging_;
 };
 

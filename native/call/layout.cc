@@ -1,6 +1,6 @@
-// Runs an elementwise op on channels-last memory as it lies, and gives its results that layout.
-// frameworks/common/elementwise.py says which ops those are, and has the same rule for fake
-// tensors.
+// Gives an elementwise op's results the layout of channels-last inputs. A kernel that reads no
+// shape runs on their memory as it lies, and any other on copies. frameworks/common/elementwise.py
+// says which ops those are, and has the same rule for fake tensors.
 #include "call/eager.h"
 
 namespace opwright {
@@ -41,6 +41,8 @@ void EagerCall::KeepLayout() {
   if (!all_alike) return;
   if (CallMethod(framework_->adapter(), "keeps_layout", "(O)", op_.bound.get()).get() != Py_True)
     return;
+  channels_last_ = true;
+  if (!signature_.ignores_shapes) return;
   ForEachTensor([&](Place place, Tensor& tensor) {
     if (!has_cases(place)) return;
     int64_t step = 1;
@@ -49,18 +51,18 @@ void EagerCall::KeepLayout() {
       step *= tensor.shape[axis];
     }
     tensor.contiguous = true;
-    channels_last_ = true;
   });
 }
 
-// They were allocated as contiguous, and the kernel has filled them in its inputs' order.
+// They were allocated as contiguous, and the kernel has filled them in the order of what it read.
 void EagerCall::LayOutResults() {
-  ForEachTensor([&](Place place, const Tensor& tensor) {
+  const char* const method = signature_.ignores_shapes ? "with_strides" : "copy_with_strides";
+  ForEachTensor([&](Place place, Tensor& tensor) {
     if (!IsResult(place.slot)) return;
     int64_t strides[OW_MAX_RANK];
     ChannelsLastStrides(tensor, strides);
-    CallMethod(framework_->adapter(), "set_strides", "OO", tensor.object,
-               IntTuple(strides, tensor.view.ndim).get());
+    tensor.object = Hold(arena_, CallMethod(framework_->adapter(), method, "OO", tensor.object,
+                                            IntTuple(strides, tensor.view.ndim).get()));
   });
 }
 

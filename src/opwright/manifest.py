@@ -41,6 +41,7 @@ class Declared:
     extends: str | None = None  # the module that declares it, if that is another
     derived_from: str | None = None  # the op whose `backward: auto` has added it
     steps: list[str] | None = None  # of a derived gradient, as text
+    ignores_shapes: bool | None = None  # no source of its kernels reads a shape
 
 
 @dataclass(frozen=True)

@@ -443,7 +443,7 @@ def test_a_requirement_that_fails_is_an_error(ops, request, step, last, message)
     if "gpu" in request.node.name:
         pytest.skip("on a GPU it ends the process's use of CUDA")
     x = np.ones((3, 67), "f4")
-    x[2] = 0.001
+    x[2] = last or 1
     x[2, -1] = last
     with pytest.raises(
         DeviceError if "opencl" in request.node.name else KernelError, match=message

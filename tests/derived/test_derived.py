@@ -104,7 +104,7 @@ def test_only_the_needed_steps_run_and_all_are_compiled(derived_site, needs, ste
     """
     log = python(code, derived_site, env={"OPWRIGHT_LOG": "2"})
     ran = [line.partition("ow::")[2] for line in log.splitlines() if "ow::" in line]
-    assert ran == [f"{step}, compiled" for step in steps]
+    assert ran == [f"{step}, compiled, for step 1" for step in steps]
 
 
 def test_an_argument_that_has_no_gradient_raises(derived):
@@ -120,7 +120,7 @@ def test_the_third_order_raises(derived):
     value = derived.guarded(x)
     for _ in range(2):
         (value,) = torch.autograd.grad(value.square().sum(), x, create_graph=True)
-    with pytest.raises(opwright.GradientError, match="guarded_grad_grad"):
+    with pytest.raises(opwright.GradientError, match=r"guarded_grad_grad .* second order"):
         value.sum().backward()
 
 

@@ -114,3 +114,10 @@ def test_paddles_graphs(derived, paddle, full_graph):
     paddle.jit.to_static(loss, full_graph=full_graph)(derived, *inputs).backward()
     want = torch.func.grad(loss, (1, 2, 3))(twins, *tensors)
     assert_close([tensor.grad for tensor in inputs], want)
+
+
+def test_jacobians_of_an_op_that_takes_a_list(derived):
+    ours, theirs = (lambda x, ops=ops: ops.join([x, 2 * x]) for ops in (derived, twins))
+    x = torch.randn(2, 3, dtype=torch.float64)
+    for transform in (torch.func.jacfwd, torch.func.hessian):
+        torch.testing.assert_close(transform(ours)(x), transform(theirs)(x))

@@ -52,6 +52,7 @@ def test_declarations(tmp_path, declaration, words):
     ("body", "words"),
     [
         ("for (int i = 0; i < x.size(); ++i) out[i] = x[i]; (void)ctx;", "its host code must be"),
+        (f"if (x.size() == 1) out[0] = x[0]; else {SQUARED}", "the shapes [[1],[1]]"),
         (
             f'OW_CHECK(x.size() == 12345, "not that"); {SQUARED}',
             "its kernel refused each: not that",
@@ -100,3 +101,15 @@ def test_a_path_that_no_sample_took_is_still_right(tmp_path):
             print(jax.grad(lambda x: tiny.double(x).sum())(jax.numpy.full(n, 4.0))[0])
     """
     assert python(code, build_site(project)).endswith("1.0\n8.0\n")
+
+
+def test_an_argument_that_no_sample_reads_is_saved(tmp_path):
+    declaration = AUTO.replace("x: T[n]", "x: T[n]\n    w: T[n]")
+    body = "ow::map(ctx, Square{}, out, x.size() == 777 ? w : x);"
+    project = project_with(tmp_path, declaration, body, "ow::In<T> x, ow::In<T> w, ow::Out<T> out")
+    code = """
+        import jax, tiny
+        ones = jax.numpy.ones(777)
+        print(jax.grad(lambda w: tiny.double(ones, w).sum())(4 * ones)[0])
+    """
+    assert python(code, build_site(project)).endswith("8.0\n")

@@ -4,8 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from support import write
+from support import BASELINE, write
 
+import opwright
 from opwright.frameworks.common.elementwise import is_elementwise
 from opwright.schema.reader import read_ops
 
@@ -120,3 +121,24 @@ def test_which_declarations_are_elementwise(tmp_path, more, expected):
     text = f"op:\n  returns:\n    out: int8[...]\n  args:\n    x: float32[...]\n    {more}\n"
     write(tmp_path, {"ops.yaml": text})
     assert is_elementwise(read_ops(tmp_path, ["ops.yaml"])["op"]) == expected
+
+
+ROW_SUMS = """
+#include <opwright/portable.h>
+struct Share {
+  template <class X>
+  OW_FN auto operator()(X x) const { return x - ow::mean(x); }
+};
+void Centre(ow::Context& ctx, ow::In<float> x, ow::Out<float> out) {
+  ow::rows(ctx, Share{}, out, x);
+}
+OW_KERNEL(centre, Centre);
+"""
+
+
+def test_a_kernel_of_rows_that_is_declared_without_them_is_still_right(torch):
+    declaration = "centre:\n  args:\n    x: float32[...]\n  returns:\n    out: float32[...]\n"
+    x = channels_last(torch, 2, 3, 4, 5)
+    out = opwright.load_inline(declaration, portable=ROW_SUMS, targets=[BASELINE]).centre(x)
+    torch.testing.assert_close(out, x - x.mean(-1, keepdim=True))
+    assert out.stride() == x.stride()

@@ -3,9 +3,10 @@
 import contextlib
 
 import pytest
-from support import BASELINE, TESTS, copy_project
+from support import BASELINE, TESTS, cli, copy_project, tiny_project, write
 
 from opwright.build.report import Reporter
+from opwright.dist.editable import _FINDER
 from opwright.testing.session import Session
 
 
@@ -52,3 +53,44 @@ def test_a_framework_is_held_to_the_gradients_of_mut_arguments(project, request,
     request.getfixturevalue(name)
     with session_of(project, frameworks=[name]) as session:
         assert session.verdict("scale", name) == ("passed", "")
+
+
+NARROW = """\
+narrow:
+  types:
+    U: [bfloat16, float64]
+  args:
+    x: float64[n]
+    dtype: dtype[U]
+  returns:
+    out: U[n]
+  backward: auto
+"""
+COPY = """\
+#include <opwright/portable.h>
+template <class U>
+void Narrow(ow::Context& ctx, ow::In<double> x, ow::Out<U> out) {
+  ow::copy(ctx, out, x);
+}
+OW_KERNEL(narrow, Narrow);
+"""
+
+
+def test_differences_are_not_rounded_to_a_dtype_attribute(tmp_path, ml_dtypes):
+    files = {"ops.yaml": NARROW, "kernels/cpu/double.cc": None, "kernels/portable/copy.cc": COPY}
+    files["reference.py"] = "def narrow(x, dtype): return x.astype(dtype)"
+    with session_of(tiny_project(tmp_path, files=files), frameworks=()) as session:
+        assert session.verdict("narrow_grad", BASELINE) == ("passed", "")
+
+
+def test_an_editable_install_does_not_hide_what_is_tested(tmp_path):
+    files = {"reference.py": "def double(x): return 2 * x"}
+    project = tiny_project(tmp_path / "project", files=files)
+    places = {"tiny": [str(write(tmp_path, {"old/tiny.py": "raise SystemExit(9)"}) / "old/tiny")]}
+    finder = _FINDER.format(places=places)
+    write(
+        tmp_path,
+        {"site/_editable_tiny.py": finder, "site/sitecustomize.py": "import _editable_tiny"},
+    )
+    output = cli("test", project, "--frameworks", "numpy", env={"PYTHONPATH": tmp_path / "site"})
+    assert "1 passed" in output

@@ -19,8 +19,9 @@ TOLERANCES = {"float32": 1e-5, "float64": 1e-11, "float16": 2e-3, "bfloat16": 2e
 # (3, 4099) is few and long enough for sm_90a's clusters, and (70, 1031) large enough for threads.
 SHAPES = [(0, 8), (3, 0), (1,), (5, 7), (2, 3, 33), (3, 4099), (70, 1031)]
 
-# `opwright test` checks the gradients.
-FORWARD = [name for name in llm_ops.__all__ if not name.endswith("_grad")]
+# `opwright test` checks these, and the derived gradients.
+OTHERS = ("dropout_grad", "write_kv_cache", "quantize_fp8")
+FORWARD = [name for name in llm_ops.__all__ if name not in OTHERS]
 
 needs_torch = pytest.mark.skipif(torch is None, reason="torch is not installed")
 needs_gpu = pytest.mark.skipif(

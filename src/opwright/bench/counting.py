@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import re
 import shlex
-import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,7 +12,8 @@ from typing import Any, NamedTuple
 
 import opwright
 from opwright.backends.cpu import CPU
-from opwright.bench.inputs import Size, arguments, largest_shape
+from opwright.bench.inputs import arguments, largest_shape
+from opwright.bench.sizes import Size, text_of
 from opwright.emulator import control
 from opwright.errors import BuildError, UnavailableError
 from opwright.frameworks.common.operator import Operator, listed, map_tensors
@@ -26,6 +26,7 @@ from opwright.testing.gpus import device_for
 from opwright.testing.outcome import Untested
 from opwright.testing.reference import Reference
 from opwright.util import processes
+from opwright.util.importing import import_first_from
 
 
 class Launch(NamedTuple):
@@ -73,7 +74,7 @@ class Counter:
         ptxas: str,
         tell: Callable[[str], None],
     ) -> None:
-        sys.path.insert(0, str(home))
+        import_first_from(home)
         self.operators = operators_of(modules)
         self.ptxas = ptxas
         self.cases = Cases(self.operators, Reference(root), 0, self._results)
@@ -90,7 +91,7 @@ class Counter:
         self.device = device_for(target, gpu)
         opwright.use(target)
         try:
-            args = arguments(self.cases, operator, combination, size)
+            args = arguments(self.cases, operator, combination, size).args
             placed = self._placed(operator, args)
             with cuda.emulators_findings(), control.counting() as counted:
                 self._call(operator, placed)
@@ -99,7 +100,7 @@ class Counter:
         call = (
             name,
             op.types(combination),
-            "x".join(map(str, size)),
+            text_of(size),
             largest_shape(op, args),
             target,
         )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -17,13 +16,14 @@ from opwright.backends.cuda import BACKEND as EMULATED
 from opwright.backends.cuda.emulation import Emulation
 from opwright.backends.cuda.toolchain import toolkit_of
 from opwright.bench.counting import Launch
-from opwright.bench.inputs import Size, arguments, call_on_cpu, largest_shape
+from opwright.bench.inputs import arguments, call_on_cpu, largest_shape
+from opwright.bench.sizes import Named, Size, names_in, text_of
 from opwright.bench.timing import best_time, place_of, time_copy, time_op
 from opwright.build.builder import Options
 from opwright.build.debugging import Debugging
 from opwright.build.report import Reporter
 from opwright.dist.stage import stage
-from opwright.errors import BuildError, Error
+from opwright.errors import BuildError, Error, choices
 from opwright.frameworks.common.operator import Operator
 from opwright.manifest import Manifest
 from opwright.project.project import read_project
@@ -35,6 +35,7 @@ from opwright.testing.gpus import device_for, gpus_for
 from opwright.testing.outcome import Failed, Untested
 from opwright.testing.reference import Reference
 from opwright.testing.worker import Worker
+from opwright.util.importing import import_first_from
 
 _Row = TypeVar("_Row")
 _PATIENCE = 1200  # seconds for one emulated call
@@ -90,6 +91,12 @@ class _Session:
         measure: Callable[[Op, int, Size], Iterator[_Row]],
     ) -> Iterator[_Row]:
         """With no dtypes, each op gets its first."""
+        known = set().union(*map(names_in, self.ops))
+        for name in (name for size in sizes if isinstance(size, Named) for name in size.sizes):
+            if name not in known:
+                raise BuildError(
+                    f"--shape has '{name}', which is no size of these ops. {choices(name, sorted(known))}"
+                )
         for op in self.ops:
             firsts = [types[0] if types else None for types in op.combinations]
             wanted = [firsts.index(dtype) for dtype in dtypes if dtype in firsts]
@@ -159,9 +166,11 @@ class Bench(_Session):
         is_trial: bool = False,
     ) -> None:
         super().__init__(folder, reporter, Options(targets, only_here=True, is_trial=is_trial), ops)
-        sys.path.insert(0, str(self.home))
+        import_first_from(self.home)
         self.operators = operators_of(self.project.modules_of_ops)
         self.cases = Cases(self.operators, Reference(self.project.root), 0, call_on_cpu)
+        self.notes: list[str] = []
+        self._timed: set[tuple[str, int]] = set()
         if not self.targets:
             self._skip("portable: on the CPU it is interpreted. Name a target such as native.")
 
@@ -177,7 +186,12 @@ class Bench(_Session):
         self, operator: Operator, combination: int, size: Size, seconds: float
     ) -> Iterator[Timing]:
         op = operator.op
-        args = arguments(self.cases, operator, combination, size)
+        args, note, is_fixed = arguments(self.cases, operator, combination, size)
+        if note and f"{op.name}: {note}" not in self.notes:
+            self.notes.append(f"{op.name}: {note}")
+        if is_fixed and (op.name, combination) in self._timed:
+            return
+        self._timed.add((op.name, combination))
         reference_seconds = None
         if reference := self.cases.reference.function(op.name):
             call = functools.partial(reference, *arrays.copies(op, args))
@@ -196,7 +210,7 @@ class Bench(_Session):
             yield Timing(
                 op.name,
                 op.types(combination),
-                size="x".join(map(str, size)),
+                size="case" if is_fixed else text_of(size),
                 shape=largest_shape(op, args),
                 target=target,
                 bytes=moved,

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import opwright
-from opwright.bench.inputs import Size, arguments
+from opwright.bench.inputs import arguments
 from opwright.bench.session import Bench
+from opwright.bench.sizes import Size
 from opwright.bench.timing import place_of, time_op
 from opwright.build.report import Reporter
 from opwright.build.tunables import Use, uses_in
@@ -95,7 +96,7 @@ class Tuner:
                     return math.inf
 
         calls = [
-            arguments(self._bench.cases, operator, self._combination(use), size)
+            arguments(self._bench.cases, operator, self._combination(use), size).args
             for size in self._sizes
         ]
         with opwright.use(use.target):

@@ -18,6 +18,7 @@ from opwright.build.link import commands
 from opwright.build.link.binary import Binary, read_binary
 from opwright.build.link.sizes import within_limit
 from opwright.build.report import Reporter
+from opwright.build.shape_blind import ops_that_ignore_shapes
 from opwright.build.support import Support, needed_by
 from opwright.build.tunables import notes_on_tuning
 from opwright.codegen.module import module_text, stub_text
@@ -98,6 +99,10 @@ class DeclaredPart:
         ops = [op for op in project.own_ops if op.name not in derived]
         declared = {op.name: Declared(op.at.file, op.at.line, json.loads(op.written)) for op in ops}
         declared |= derived
+        blind = ops_that_ignore_shapes(project)
+        for name, entry in declared.items():
+            if (entry.derived_from or name) in blind:
+                declared[name] = dataclasses.replace(entry, ignores_shapes=True)
         for name, base in project.extended.items():
             if any(name in library.ops for library in libraries):
                 declared[name] = dataclasses.replace(base.ops[name], extends=base.module)

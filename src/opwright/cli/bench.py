@@ -11,13 +11,13 @@ from opwright import emulator
 from opwright.bench import tables
 from opwright.build.report import Reporter
 from opwright.cli.arguments import UsageError, asked_targets, emulated_gpus, words_in
-from opwright.cli.measuring import dtypes_in, need, sizes_in
+from opwright.cli.measuring import dtypes_in, need, shape_in, sizes_in
 from opwright.runtime.dispatch.machine import thread_count
 
 if TYPE_CHECKING:  # they need NumPy, whose absence gets a message of its own
     from opwright.bench.counting import Launch
-    from opwright.bench.inputs import Size
     from opwright.bench.session import Timing
+    from opwright.bench.sizes import Size
 
 _Row = TypeVar("_Row", "Launch", "Timing")
 
@@ -64,9 +64,11 @@ def _time(arguments: argparse.Namespace, dtypes: list[str], sizes: list[Size]) -
             for timing in timings
         ]
         data = {"threads": thread_count(), "timings": rows, "skipped": bench.skipped}
+        data["notes"] = bench.notes
         print(json.dumps(data, indent=2))
     if bench.skipped:
         reporter.say("\n  ".join(["\nNot timed:", *bench.skipped]))
+    reporter.notes(bench.notes)
     reporter.say(f"\n{tables.of_timings(timings, thread_count())}")
     if arguments.plot and timings:
         from opwright.bench.plot import plot
@@ -77,11 +79,15 @@ def _time(arguments: argparse.Namespace, dtypes: list[str], sizes: list[Size]) -
 
 
 def run(arguments: argparse.Namespace) -> int:
-    sizes = sizes_in(arguments.sizes or _SIZES)
+    shapes = [shape_in(text) for text in arguments.shape or ()]
+    sizes: list[Size] = [*sizes_in(arguments.sizes or (() if shapes else _SIZES))]
     dtypes = dtypes_in(arguments.dtypes)
     if arguments.plot and arguments.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UsageError(f"--plot must name a .png, .svg or .pdf file, got '{arguments.plot}'")
     need("numpy")
+    from opwright.bench.sizes import Named
+
+    sizes += map(Named, shapes)
     if arguments.plot:
         need("matplotlib")
     gpus = emulated_gpus(arguments) or emulator.active_gpus()

@@ -26,6 +26,19 @@ def sizes_in(lists: Sequence[str]) -> list[tuple[int, int]]:
     return sizes
 
 
+def shape_in(text: str) -> dict[str, tuple[int, ...]]:
+    sizes = {}
+    for word in filter(None, map(str.strip, text.split(","))):
+        name, _, value = (part.strip() for part in word.partition("="))
+        run = _TIMES.split(value)
+        if not name or name in sizes or not all(re.fullmatch(r"[0-9]{1,10}", size) for size in run):
+            raise UsageError(f"--shape must be like n=32,d=4096, with each name once, got '{word}'")
+        sizes[name.removeprefix("*")] = tuple(map(int, run))
+    if not sizes:
+        raise UsageError("--shape must be like n=32,d=4096, and is empty")
+    return sizes
+
+
 def dtypes_in(lists: Sequence[str] | None) -> list[str]:
     names = [name.lower() for name in words_in(lists)]
     for name in names:

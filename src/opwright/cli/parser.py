@@ -163,6 +163,8 @@ def _bench(parser: ArgumentParser) -> None:
     _list(parser, "--op", "only these ops")
     _list(parser, "--dtypes", "of the first type variable (default: its first)")
     _list(parser, "--sizes", "rows x columns (default: 1x576,32x4096,2048x4096)")
+    help = "sizes by their declared names, such as n=32,d=4096. It may be repeated"
+    parser.add_argument("--shape", action="append", metavar="N=SIZE,...", help=help)
     help = "to spend on each figure (default: 100)"
     parser.add_argument("--milliseconds", type=_positive, default=100, metavar="N", help=help)
     _flag(parser, "--json", "print data in place of the table")

@@ -6,6 +6,7 @@ import importlib
 import os
 import shlex
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -17,6 +18,7 @@ from opwright.dist.stage import stage
 from opwright.errors import BuildError
 from opwright.project.project import Project, read_project
 from opwright.util import environment
+from opwright.util.importing import import_first_from
 
 _on_path: dict[Path, str] = {}  # the folder that each loaded project has on sys.path
 
@@ -30,7 +32,8 @@ def _put_first_on_path(project: Path, home: str, files: list[str]) -> None:
     for name in list(sys.modules):
         if name.partition(".")[0] in packages:
             del sys.modules[name]
-    sys.path[:] = [home, *(entry for entry in sys.path if entry != previous)]
+    sys.path[:] = [entry for entry in sys.path if entry != previous]
+    import_first_from(home)
     _on_path[project] = home
     importlib.invalidate_caches()
 
@@ -38,7 +41,7 @@ def _put_first_on_path(project: Path, home: str, files: list[str]) -> None:
 def load(
     folder: str | os.PathLike[str],
     *,
-    targets: str | None = None,
+    targets: str | Sequence[str] | None = None,
     verbose: bool = False,
     debug: bool = False,
 ) -> ModuleType:
@@ -61,10 +64,12 @@ def load(
 
 
 def stage_for_this_process(
-    project: Project, caller: str, targets: str | None, verbose: bool, debug: bool
+    project: Project, caller: str, targets: str | Sequence[str] | None, verbose: bool, debug: bool
 ) -> tuple[Path, Built]:
     if not targets:
         targets = None if environment.text("OPWRIGHT_TARGETS") else "native"
+    elif not isinstance(targets, str):
+        targets = ",".join(targets)
     debugging = Debugging(debug, emulatable=emulator.is_active())
     options = Options(targets, caller, debugging=debugging)
     return stage(project, options, Reporter(quiet=not verbose))

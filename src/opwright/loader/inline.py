@@ -6,6 +6,7 @@ import importlib.util
 import re
 import sys
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -42,7 +43,7 @@ def load_inline(
     cuda: str = "",
     portable: str = "",
     triton: str = "",
-    targets: str | None = None,
+    targets: str | Sequence[str] | None = None,
     verbose: bool = False,
     debug: bool = False,
 ) -> ModuleType:

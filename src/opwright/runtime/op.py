@@ -67,8 +67,9 @@ class BoundOp:
         self.function = home.functions[name]
         if self.op.has_keyword_only:
             self.function = _native.by_position(self.function)
+        self.is_derived = bool(self.package.manifest.ops[name].derived_from)
         self.qualified = f"{self.package.manifest.module}.{name}"
-        self.plan = make_plan(self.op)
+        self.plan = make_plan(self.op, bool(self.package.manifest.ops[name].ignores_shapes))
         self._warned: set[str] = set()
 
     def choose(self, device: Device, combination: int) -> Choice:

@@ -11,13 +11,14 @@ from opwright.schema.plan import lower
 from opwright.schema.signature import signature
 
 
-def make_plan(op: Op) -> SimpleNamespace:
+def make_plan(op: Op, ignores_shapes: bool = False) -> SimpleNamespace:
     """The call core's plan, and what it takes to bind a call from Python."""
     return SimpleNamespace(
         core=lower(op),
         signature=signature(op),
         positional_count=op.positional_count,
         elementwise=is_elementwise(op),
+        ignores_shapes=ignores_shapes,
         out_keyword=op.out_keyword,
         keywords=tuple((sys.intern(name), place) for name, place in keywords(op).items()),
         defaults=tuple((slot, arg.default) for slot, arg in enumerate(op.args) if arg.has_default),

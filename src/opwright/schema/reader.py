@@ -67,7 +67,8 @@ def _check_derivatives(
             undeclared += 1
             # Each search goes through all the ops, and later ones would not be shown.
             others = ops.keys() - {name} | {AUTO} if undeclared <= MOST_SHOWN else ()
-            hint = suggest(backward, others, "Declare it as an op of its own.")
+            advice = "Declare it as an op of its own, or write 'backward: auto' to derive it."
+            hint = suggest(backward, others, advice)
             problems.add(
                 backward.at,
                 f"{name}: '{mode.value}' names '{backward}', which is not declared. {hint}",

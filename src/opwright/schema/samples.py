@@ -62,7 +62,7 @@ def mentioned(op: Op) -> set[str]:
     return names
 
 
-def _wildcard_key(arg: Param, member: int, position: int) -> str:
+def wildcard_key(arg: Param, member: int, position: int) -> str:
     """What `Sample.sizes` calls one `_` or `*_`. Each member of a list has its own."""
     return f"{arg.name}.{member}.{position}"
 
@@ -76,7 +76,7 @@ def arguments(op: Op, sample: Sample, most: int = _MOST_ELEMENTS) -> dict[str, A
         sizes: list[int] = []
         for position, item in enumerate(arg.shape):
             if item.is_wildcard:
-                expr = Expr("name", value=_wildcard_key(arg, member, position))
+                expr = Expr("name", value=wildcard_key(arg, member, position))
             else:
                 expr = item.as_expr()
             value = evaluate(expr, values)
@@ -101,14 +101,14 @@ def arguments(op: Op, sample: Sample, most: int = _MOST_ELEMENTS) -> dict[str, A
     return given
 
 
-def is_valid(op: Op, sample: Sample, infer: Infer = None) -> bool:
+def is_valid(op: Op, sample: Sample, infer: Infer = None, most: int = _MOST_ELEMENTS) -> bool:
     solvable = op if infer or not op.infer else dataclasses.replace(op, results=())
     try:
-        combination, shapes = solve(solvable, arguments(op, sample), infer)
+        combination, shapes = solve(solvable, arguments(op, sample, most), infer)
     except (ArgumentError, Undefined, Unknown):
         return False
     sizes = (abs(math.prod(shape)) for shape in shapes if isinstance(shape, tuple))
-    return combination == sample.combination and max(sizes, default=0) <= _MOST_ELEMENTS
+    return combination == sample.combination and max(sizes, default=0) <= most
 
 
 def draw(
@@ -185,7 +185,7 @@ class _Drawer:
             for member in range(counts.get(arg.name) or 0):
                 for position, item in enumerate(arg.shape):
                     if item.is_wildcard:
-                        key = _wildcard_key(arg, member, position)
+                        key = wildcard_key(arg, member, position)
                         sizes[key] = self.run() if item.is_run else self.size()
         long = self.style.long
         if long is not None and sizes:

@@ -65,6 +65,14 @@ def solve(op: Op, given: Mapping[str, Any], infer: Callable[..., object] | None 
     return Solution(combination, tuple(solver.result(result, inferred) for result in op.results))
 
 
+def bound_sizes(op: Op, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The value of each name in the arguments' shapes, for a valid call."""
+    tensors = list(_tensors(op, given))
+    solver = _Solver(op, given, op.types(_combination(op, given, tensors)))
+    solver.bind(tensors)
+    return {name: solver.values[name] for name in op.argument_sizes if name in solver.values}
+
+
 def find_combination(op: Op, given: Mapping[str, Any]) -> int:
     """The part of `solve` that needs only dtypes."""
     return _combination(op, given, list(_tensors(op, given)))

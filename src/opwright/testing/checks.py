@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import functools
 import importlib
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,7 +27,7 @@ from opwright.frameworks.common.operator import (
     tensors_of,
 )
 from opwright.schema.dtypes import NARROW
-from opwright.schema.model import Op, Param
+from opwright.schema.model import Kind, Op, Param
 from opwright.schema.solver import find_combination
 from opwright.schema.split import BATCH
 from opwright.schema.wiring import Mode
@@ -46,6 +45,7 @@ from opwright.testing.outcome import Blocked, Case, Checked, Failed, ReferenceCa
 from opwright.testing.promises.batch import check_batch
 from opwright.testing.promises.splits import check_splits
 from opwright.testing.reference import Reference
+from opwright.util.importing import import_first_from
 
 _FILLINGS = (0xFF, 0x5A)  # the first is NaN in every floating dtype
 _STRAY_READ = (
@@ -71,7 +71,7 @@ class Checks:
         seed: int,
         tell: Callable[[str | ReferenceCall], None],
     ) -> None:
-        sys.path.insert(0, str(home))
+        import_first_from(home)
         self.operators = operators_of(modules)
         self.reference = Reference(root)
         self.tell = tell  # names what is about to run
@@ -327,6 +327,13 @@ def _widen(forward: Operator, args: Sequence[Any], any_dtype: bool) -> list[Any]
     """The arguments in the widest dtype that the oracle takes, if that is wide enough."""
     for real in ("float64", "float32"):
         wide = map_tensors(functools.partial(_cast, real), forward.op.args, args)
+        for slot, arg in enumerate(forward.op.args):
+            if (
+                arg.kind is Kind.DTYPE
+                and wide[slot] is not None
+                and str(wide[slot]) in {*NARROW, "float32"}
+            ):
+                wide[slot] = np.dtype(real)
         try:
             if not any_dtype:
                 _native.describe(forward.function, *wide)

@@ -62,3 +62,20 @@ def peaks_cases(rng, T):
 def overwrite_cases(rng, T):
     cache = rng.normal(size=(5, 4))
     yield {"cache": cache, "x": rng.normal(size=(3, 4)), "slots": np.array([4, -1, 0])}
+
+
+def beside_peak_grad(x, out_grad):
+    """Finite differences would see through its `detach`."""
+    return torch.func.vjp(twins.beside_peak, _as_tensor(x))[1](_as_tensor(out_grad))[0].numpy()
+
+
+def beside_peak_jvp(x, out, x_tangent):
+    tangent = _as_tensor(np.zeros_like(x) if x_tangent is None else x_tangent)
+    return torch.func.jvp(twins.beside_peak, (_as_tensor(x),), (tangent,))[1].numpy()
+
+
+def _close(got, want):
+    return np.allclose(got, want)
+
+
+beside_peak_grad_check = beside_peak_jvp_check = _close

@@ -115,4 +115,4 @@ def overwrite(cache, x, slots):
 
 def beside_peak(x):
     places = torch.arange(x.shape[1]) - x.argmax(1, keepdim=True) + 2 * x.argmin(1, keepdim=True)
-    return (x * x.exp2() + (x * x + 1).log2()) * (places - (x < 0).long())
+    return (x * x.exp2() + (x * x + 1).log2()) * (x * 2).detach() * (places - (x < 0).long())

@@ -36,8 +36,7 @@ def has_gradient(op: Op, param: Param) -> bool:
     """Whether it is floating under some combination of types, and on the op's device."""
     if param.tensor is None or param.host:
         return False
-    every = map(op.types, range(len(op.combinations)))
-    return any(param.tensor.dtype(types) in INEXACT for types in every)
+    return bool(op.possible_dtypes(param) & INEXACT)
 
 
 def can_be_traced(op: Op) -> bool:

@@ -128,7 +128,9 @@ class _Writer:
             text = _tensor_text(param, shapes.text(param))
             wired = param.name + self.mode.suffix
             if self.mode is Mode.FORWARD:
-                self._add_renamed(wired, f"{param.name}_dot", _optional(text, is_optional=True))
+                # torch's dispatcher does not look inside an optional list, so vmap would miss it.
+                is_optional = param.kind is Kind.TENSOR or param.may_be_absent
+                self._add_renamed(wired, f"{param.name}_dot", _optional(text, is_optional))
             elif param.mut:  # its gradient goes out under that name too
                 name = self._add_renamed(wired, f"{wired}_in", _optional(text, param.may_be_absent))
                 self.present_as.setdefault(param, name)

@@ -80,10 +80,11 @@ def _saved(forward: Op, trace: Trace) -> list[Param]:
 def _refusals(forward: Op, trace: Trace) -> Iterator[str]:
     if trace.refusal:
         yield trace.refusal
-    elif not trace.combinations and trace.reads_data:
+    elif trace.crash:
         yield (
-            "its kernel crashes on tensors that have no memory, so its host code must be reading "
-            "or writing one. Reach a tensor's data only through steps, or declare it 'host'."
+            f"its kernel crashes on tensors of the shapes {trace.crash} that have no memory, so "
+            "its host code must be reading or writing one. Reach a tensor's data only through "
+            "steps, or declare it 'host'. `opwright test` without 'backward' names the line."
         )
     elif not trace.combinations:
         why = f"its kernel refused each: {trace.failure}" if trace.failure else "none was found"

@@ -121,13 +121,17 @@ def _in_order(program: Program) -> list[list[int]]:
         for operand in node.operands:
             own = passes_after[number] + node.is_reduction
             passes_after[operand] = max(passes_after[operand], own)
-    groups: dict[tuple[int, bool, object], list[int]] = {}
-    for number, node in enumerate(nodes):
-        is_sum = node.code == "row_sum" and DTYPES[node.type].kind == "float"
-        # A reduction comes before the nodes that have as many passes after them, and may read it.
-        key = passes_after[number], node.is_reduction, node.type if is_sum else number
-        groups.setdefault(key, []).append(number)
-    return [groups[key] for key in sorted(groups, key=lambda key: key[:2], reverse=True)]
+    groups = []
+    for passes in sorted(set(passes_after), reverse=True):
+        numbers = [number for number in range(len(nodes)) if passes_after[number] == passes]
+        # The reductions come first, since the other nodes may read them.
+        for dtype in ("float32", "float64"):
+            sums = [n for n in numbers if (nodes[n].code, nodes[n].type) == ("row_sum", dtype)]
+            groups += [sums] if sums else []
+            numbers = [number for number in numbers if number not in sums]
+        groups += [[number] for number in numbers if nodes[number].is_reduction]
+        groups += [[number] for number in numbers if not nodes[number].is_reduction]
+    return groups
 
 
 def _kept_rows(program: Program) -> set[int]:

@@ -155,7 +155,7 @@ class _Kernel:
     def record(self, source: SourceFile) -> str:
         op = self.member.op
         mask = sum(1 << combination for combination in self.family.trace.combinations)
-        bits = ", ".join(map(str, mask.to_bytes(mask.bit_length() // 8 + 1, "little")))
+        bits = ", ".join(map(str, mask.to_bytes((mask.bit_length() + 7) // 8, "little")))
         place = next(use.at for use in source.registrations if use.op == self.family.traced.name)
         file, _, line = place.rpartition(":")
         name = self.prefix

@@ -38,7 +38,7 @@ class Trace:
 
     combinations: list[int]  # those that its kernel took a call for
     failure: str  # why it refused a call, if it did
-    reads_data: bool
+    crash: str  # the shapes of a call on which its host code has touched a tensor's memory
     refusal: str  # why it cannot be derived
     lost: dict[Param, str]  # the arguments that have no gradient, and why
     saved: list[Param]
@@ -106,9 +106,11 @@ class Tracer:
         shared = {source.path for source in portable_sources(project) if not source.registrations}
         traces = {}
         for op, entry in zip(self._ops, written["ops"], strict=True):
-            if source := op in project.derived_ops and source_of(project, op):
-                is_complete = not {source.path, *shared}.intersection(written["unreached"])
-                traces[op.name] = _trace(op, entry, is_complete)
+            source = source_of(project, op)
+            if op not in project.derived_ops or source is None:
+                continue
+            is_complete = not {source.path, *shared}.intersection(written["unreached"])
+            traces[op.name] = _trace(op, entry, is_complete)
         return traces
 
 
@@ -147,7 +149,7 @@ def _trace(op: Op, written: Mapping[str, Any], is_complete: bool) -> Trace:
     return Trace(
         combinations=written["combinations"],
         failure=written["failure"],
-        reads_data=bool(written["reads_data"]),
+        crash=written["crash"],
         refusal=written["refusal"],
         lost=lost,
         saved=[values[value] for value in written["saved"]],

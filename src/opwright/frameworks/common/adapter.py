@@ -125,10 +125,14 @@ class Adapter(ABC):
         return tensor.cpu()
 
     def keeps_layout(self, operator: Operator) -> bool:
-        """Whether the op's results follow channels-last inputs. `set_strides` then says how."""
+        """Whether the op's results follow channels-last inputs. If so, these two serve."""
         return False
 
-    def set_strides(self, result: Any, strides: tuple[int, ...]) -> None:
+    def with_strides(self, result: Any, strides: tuple[int, ...]) -> Any:
+        """The same memory, in another order."""
+        raise NotImplementedError
+
+    def copy_with_strides(self, result: Any, strides: tuple[int, ...]) -> Any:
         raise NotImplementedError
 
     # Graphs and transforms

@@ -16,8 +16,7 @@ from opwright.frameworks.common.sharding import (
 )
 from opwright.schema.evaluate import TensorInfo
 from opwright.schema.model import Op, Param
-from opwright.schema.split import BATCH, can_split
-from opwright.schema.split import depends_on_batch_rank as depends_on_batch_rank
+from opwright.schema.split import BATCH, can_split, depends_on_batch_rank
 
 
 def has_batch(param: Param) -> bool:

@@ -1,4 +1,4 @@
-"""Which ops can run on channels-last memory as it lies, and give results of that layout.
+"""Which ops give channels-last results for channels-last inputs.
 
 native/call/layout.cc does that for real tensors. Fake ones must get the same strides from here.
 """

@@ -30,6 +30,7 @@ class Gradient:
         self.mode = mode
         self.qualified = forward.qualified
         self.params = op.args + op.results
+        self._is_derived = forward.is_derived
         self.backward: Operator | None = None
         self.wiring = Wiring((), {})
         self._why_no_backward = f"declares no '{mode.value}'"
@@ -113,6 +114,11 @@ class Gradient:
         name = self.params[slot].name
         noun = self.mode.noun
         wired = name + self.mode.suffix
+        if self.backward is None and self._is_derived:
+            return (
+                f"{self.qualified} has no {noun}, since 'backward: auto' stops at the second "
+                "order. For a third, write the gradient ops by hand."
+            )
         if self.backward is None:
             return (
                 f"{self.qualified} {self._why_no_backward}, so '{name}' has no {noun}. "

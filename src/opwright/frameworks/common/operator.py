@@ -21,6 +21,7 @@ class Operator(Protocol):
     op: Op
     home: OpsModule
     qualified: str
+    is_derived: bool  # by `backward: auto`
     function: Callable[..., Any]  # as users call it, but it takes every argument by position too
 
     def __hash__(self) -> int: ...

@@ -117,8 +117,11 @@ class Torch(Adapter):
     def keeps_layout(self, operator: Operator) -> bool:
         return keeps_layout(operator)
 
-    def set_strides(self, result: Any, strides: tuple[int, ...]) -> None:
-        result.as_strided_(result.shape, strides)
+    def with_strides(self, result: Any, strides: tuple[int, ...]) -> Any:
+        return result.as_strided_(result.shape, strides)
+
+    def copy_with_strides(self, result: Any, strides: tuple[int, ...]) -> Any:
+        return result.new_empty_strided(result.shape, strides).copy_(result)
 
     def device(self, value: object) -> Device | None:
         if not isinstance(value, torch.device) or value.type not in _DEVICE_TYPES:

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from opwright.codegen.signatures import c_string
-from opwright.frameworks.common.batching import depends_on_batch_rank, has_batch
+from opwright.frameworks.common.batching import has_batch
 from opwright.schema.evaluate import TensorInfo, Undefined, Unknown, evaluate
 from opwright.schema.expressions import linear_names
 from opwright.schema.model import MAX_RANK, Dim, Expr, Item, Kind, Op, Param
+from opwright.schema.split import depends_on_batch_rank
 from opwright.triton.trace import path
 from opwright.triton.trace.actions import Storage
 from opwright.triton.trace.dtypes import dtype_object

@@ -110,7 +110,7 @@ class Reader {
       } else if (opwright::IsTernary(code)) {
         number = step.graph.Add({code, type, nodes[a], nodes[b], nodes[c]});
       } else if (!opwright::IsBinary(code)) {
-        number = step.graph.Add({code, type, nodes[a]});
+        number = step.graph.Add({code, type, nodes[a], kNone, kNone, c});
       } else {
         Node node{code, type, nodes[a], nodes[b], kNone, c};
         if (facts == kIsReciprocal) node.a = step.graph.Literal(type, 1);

@@ -33,7 +33,7 @@ struct Node {
   int b = kNone;
   int c = kNone;
   // The input that it loads, or which of the call's constants it is. For a minimum or a maximum, 1
-  // means that it is half of a clamp.
+  // means that it is half of a clamp, and for a cast, that it is a `detach`.
   int number = 0;
   double literal = 0;
   Level level = kFixed;

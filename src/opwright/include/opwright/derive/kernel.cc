@@ -63,7 +63,7 @@ class Execution {
         const Planned& launch = plan_.launches[first++];
         Bind(launch.lowered, programs[i]);
         OW_LOG(2, "ow::", opwright::KindName(programs[i].kind),
-               launch.compiled ? ", compiled" : ", recorded");
+               launch.compiled ? ", compiled" : ", recorded", ", for step ", launch.origin);
         if (launch.compiled) {
           launch.compiled->launch(ctx_, programs[i], count > 1 ? &jobs[i] : nullptr);
         } else {

@@ -60,7 +60,7 @@ class Planner {
       for (const Step& step : Fit(tape, whole, InterpretsOnlyMaps() && !IsCompiled(whole))) {
         if (!HasWork(step)) continue;
         const Lowered lowered = Lower(tape, step);
-        plan_.launches.push_back({lowered, CompiledFor(lowered.digest)});
+        plan_.launches.push_back({lowered, CompiledFor(lowered.digest), step.origin});
       }
     }
     if (run_rows_with_sums) JoinSums(plan_.launches);

@@ -10,6 +10,7 @@ namespace ow::derive {
 struct Planned {
   Lowered lowered;
   const Compiled* compiled;
+  int origin;    // the number of the forward step, or 0
   int sums = 0;  // the launches after this one that run in one pass with it
 };
 

@@ -204,7 +204,7 @@ class Tracer {
     };
     const auto same = [](const string& text) { return text; };
     return "{\"combinations\":" + Numbers(combinations) + ",\"failure\":" + Quoted(failure_) +
-           ",\"reads_data\":" + to_string(reads_data_) + ",\"refusal\":" + Quoted(refusal_) +
+           ",\"crash\":" + Quoted(crash_) + ",\"refusal\":" + Quoted(refusal_) +
            ",\"lost\":" + ListOf(lost_, lost) + ",\"saved\":" + Numbers(saved_) +
            ",\"programs\":" + ListOf(programs_, same) + ",\"listing\":" + ListOf(listing_, same) +
            ",\"ports\":" + ports_ + "}";
@@ -220,6 +220,32 @@ class Tracer {
     std::set<int> values;
     int64_t cost = 0;
   };
+
+  static string ShapesOf(const Sample& sample) {
+    std::vector<Sizes> shapes;
+    for (const Given& given : sample.values) {
+      for (const TensorType& type : given.tensors)
+        shapes.emplace_back(type.shape, type.shape + type.ndim);
+    }
+    return ListOf(shapes, Numbers<Sizes>);
+  }
+
+  // Those that no sample's steps have read. Some other call may take them in place of another.
+  std::set<int> UnreadArguments() const {
+    std::set<int> unread;
+    std::set<int> read;
+    for (const Call& call : calls_) {
+      for (int value = 0; value < int(call.forward.ports.size()); ++value) {
+        const Port& port = call.forward.ports[value];
+        if (!port.inputs.empty() && port.outputs.empty()) unread.insert(value);
+      }
+      for (const Step& step : call.forward.tape.steps) {
+        for (const Operand& input : step.inputs) read.insert(PortOf(call.forward, input.buffer));
+      }
+    }
+    for (const int value : read) unread.erase(value);
+    return unread;
+  }
 
   // A sample may be a call that the kernel's author never meant, so a child tries it first.
   void Capture(const Sample& sample) {
@@ -240,7 +266,7 @@ class Tracer {
     wait(&status);
     if (status != 0) {
       const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-      reads_data_ |= signal == SIGSEGV || signal == SIGBUS;
+      if ((signal == SIGSEGV || signal == SIGBUS) && crash_.empty()) crash_ = ShapesOf(sample);
       if (failure_.empty()) failure_ = signal ? strsignal(signal) : "it exits";
       return;
     }
@@ -317,6 +343,7 @@ class Tracer {
         !without || with.values.size() < without->values.size() ||
         (with.values.size() == without->values.size() && 5 * with.cost < 4 * without->cost);
     saved_ = saves_results ? with.values : without->values;
+    saved_.merge(UnreadArguments());
     for (const Call& call : calls_) {
       if (call.sample->is_usual) Collect(call);
     }
@@ -366,7 +393,7 @@ class Tracer {
   const Op& op_;
   std::vector<Call> calls_;
   string failure_;  // of the first sample that the kernel refused
-  bool reads_data_ = false;
+  string crash_;    // the shapes of a sample on which it has touched memory
   string refusal_;  // why it cannot be derived
   // For an argument that gets no gradient: the one whose old value it needs, the step, and its
   // kind.

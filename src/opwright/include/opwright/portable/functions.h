@@ -179,8 +179,8 @@ OW_FN auto where(OW_DETAIL_GIVEN(C) condition, OW_DETAIL_GIVEN(A) a, OW_DETAIL_G
 
 template <class A, class Low, class High, detail::IfOperands<A> = 0>
 OW_FN auto clamp(OW_DETAIL_GIVEN(A) a, OW_DETAIL_GIVEN(Low) low, OW_DETAIL_GIVEN(High) high) {
-  constexpr int kLow = OW_MAXIMUM + (detail::kArePlain<A, Low> ? 0 : detail::kOfClamp);
-  constexpr int kHigh = OW_MINIMUM + (detail::kArePlain<A, Low, High> ? 0 : detail::kOfClamp);
+  constexpr int kLow = OW_MAXIMUM + (detail::kArePlain<A, Low> ? 0 : detail::kMarked);
+  constexpr int kHigh = OW_MINIMUM + (detail::kArePlain<A, Low, High> ? 0 : detail::kMarked);
   return detail::Call<kHigh, OW_INT32>(detail::Call<kLow, OW_INT32>(a, low), high);
 }
 
@@ -253,6 +253,20 @@ OW_FN auto bit_cast(OW_DETAIL_GIVEN(A) a) {
     return detail::BitCast<T>(From(a));
   } else {
     return detail::Make<detail::Operation<OW_BIT_CAST, From, T>>(a);
+  }
+}
+
+// The same value, through which `backward: auto` passes no gradient.
+template <class A, detail::IfOperands<A> = 0>
+OW_FN auto detach(OW_DETAIL_GIVEN(A) a) {
+#ifdef OW_RECORD
+  if constexpr (!detail::kArePlain<A>) {
+    using T = typename A::Element;
+    return detail::Make<detail::Operation<OW_CAST + detail::kMarked, T, T>>(a);
+  } else
+#endif
+  {
+    return a;
   }
 }
 

@@ -89,8 +89,10 @@ struct Recorder {
     constexpr int kType = opwright::IsComparison(kCode) ? OW_BOOL
                           : kCode == OW_RANDOM          ? OW_INT32
                                                         : kTypeOf<T>;
-    if constexpr (kCode >= kOfClamp) {
-      return Recording::Emit(kCode - kOfClamp, kType, operands..., 1);
+    if constexpr (kCode == OW_CAST + kMarked) {
+      return Recording::Emit(OW_CAST, kType, operands..., 0, 1);
+    } else if constexpr (kCode >= kMarked) {
+      return Recording::Emit(kCode - kMarked, kType, operands..., 1);
     } else {
       return Recording::Emit(kCode, kType, operands...);
     }

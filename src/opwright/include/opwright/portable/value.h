@@ -163,12 +163,12 @@ inline constexpr int kCommonType = CommonType<kLeast, A...>();
 template <int kLeast, class... A>
 using Common = typename TypeFor<kCommonType<kLeast, A...>>::type;
 
-// Added to the code of the minimum or maximum in a clamp, whose gradient at a bound is its own.
-// Only a recording keeps the difference.
+// Added to the code of an instruction whose gradient is not the usual one: the minimum or maximum
+// in a clamp, and the cast that is a `detach`. Only a recording keeps the difference.
 #ifdef OW_RECORD
-inline constexpr int kOfClamp = 256;
+inline constexpr int kMarked = 256;
 #else
-inline constexpr int kOfClamp = 0;
+inline constexpr int kMarked = 0;
 #endif
 
 // What `ow::require` says if its condition does not hold.

@@ -181,7 +181,7 @@ struct ByExtremes {
   template <class X, class I>
   OW_FN auto operator()(X x, I column) const {
     ow::require(x < 100, "x must be below 100");
-    const auto value = ow::fma(x, ow::exp2(x), ow::log2(x * x + 1));
+    const auto value = ow::fma(x, ow::exp2(x), ow::log2(x * x + 1)) * ow::detach(x * 2);
     const auto sign = ow::bit_cast<int64_t>(x) >> 63;
     return value * (column - ow::argmax(x) + 2 * ow::argmin(x) + sign);
   }

@@ -155,7 +155,9 @@ class ChainRule {
       return graph_.Apply(code, first, second);
     };
     switch (node.code) {
-      case OW_CAST: return to_a({graph_.Cast(graph_[a].type, g.node), g.is_gated});
+      case OW_CAST:
+        if (node.number) return;
+        return to_a({graph_.Cast(graph_[a].type, g.node), g.is_gated});
       case OW_WHERE: to_b(If(a, g)); return Give(node, node.c, Unless(a, g));
       case OW_ADD: to_a(g); return to_b(g);
       case OW_SUBTRACT: to_a(g); return to_b(Negated(g));

@@ -11,7 +11,8 @@ namespace ow::detail {
 #define OW_DETAIL_INLINED __attribute__((always_inline))
 
 // Several vectors are computed before any is stored. A long chain of operations on one would leave
-// the processor waiting. Whole vectors start at `head`, and the elements around them go as parts.
+// the processor waiting. Whole vectors start at `head`, and the elements before and after
+// them go as parts. Those share one copy of the functor's code, which costs time to compile.
 template <int kLanes, int kAtOnce, class Compute, class Store>
 OW_FN void Sweep(int64_t head, int64_t length, const Compute& compute, const Store& store) {
   constexpr int kStep = kAtOnce * kLanes < kMostAtOnce ? kAtOnce * kLanes : kMostAtOnce;
@@ -196,8 +197,11 @@ struct CpuRow {
         (fold(turns[0][kRow], inside ? values[kRow] : neutral), ...);
       }
       OW_UNROLL
-      for (int turn = kTurns - 1; turn > 0; --turn)
-        (fold(turns[turn & 2 ? turn - 2 : 0][kRow], turns[turn][kRow]), ...);
+      for (int half = kTurns / 2; half > 0; half /= 2) {
+        OW_UNROLL
+        for (int turn = 0; turn < half; ++turn)
+          (fold(turns[turn][kRow], turns[turn + half][kRow]), ...);
+      }
       ((totals[kRow] =
             Scalar<kFold, Wide<T>>(totals[kRow], FoldLanes<kFold, T, kLanes>(turns[0][kRow]))),
        ...);

@@ -61,7 +61,7 @@ class Reduction {
   using W = Wide<T>;
 
   static constexpr int64_t kTurns = 64;      // values that take turns along a row
-  static constexpr int64_t kMostTerms = 32;  // in the total of a column, before it moves to W
+  static constexpr int64_t kMostTerms = 16;  // in the total of a column, before it moves to W
 
   __attribute__((always_inline)) void FoldSteps(Stage& stage, int64_t unit, int64_t first,
                                                 int64_t last, W* __restrict totals) const {
