@@ -17,6 +17,7 @@ UNARY = [
     *("exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "erf", "sigmoid", "sin", "cos"),
     *("sqrt", "rsqrt"),
 ]
+TARGETS = "x86-64,x86-64-v3,native,aarch64"
 ELEMENTS = 1 << 14
 DECLARATION = """\
 {name}:
@@ -65,7 +66,7 @@ def time_functions():
 
 
 def time_odd_rows():
-    ops = opwright.load(PROJECTS["llm_ops"], targets="x86-64,x86-64-v3,native,aarch64")
+    ops = opwright.load(PROJECTS["llm_ops"], targets=TARGETS)
     targets = opwright.explain(ops.rms_norm).usable[::-1]
     print("\nThe time for each element of 32 x 4099, over that of 32 x 4096\n")
     print_header(*targets, first=["Op", "dtype"])
@@ -85,6 +86,7 @@ def time_odd_rows():
 
 
 if __name__ == "__main__":
+    opwright.load(PROJECTS["llm_ops"], targets=TARGETS)  # on every core
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     torch.set_num_threads(1)
     time_functions()

@@ -161,7 +161,10 @@ def _from_cases(cases: Cases, operator: Operator, combination: int, size: Size) 
     ):
         with contextlib.suppress(Untested):  # the note below says what is timed in its place
             return _like(operator, combination, largest, size, source)
-    note = f"it is timed on the largest of {source}. For other sizes, give --shape, or write {op.name}_bench"
+    note = (
+        f"it is timed on the largest of {source}. "
+        f"For other sizes, give --shape, or write {op.name}_bench"
+    )
     return Call(largest, note, is_fixed=True)
 
 
@@ -181,7 +184,8 @@ def _like(operator: Operator, combination: int, model: list[Any], size: Size, so
         for before, after in zip(reversed(old.shape), reversed(new.shape), strict=False):
             if old.dtype.kind not in "iu" and any(after <= index < before for index in indices):
                 raise Untested(
-                    f"the indices in {source} may not fit an axis of {after}. Make it at least {before}."
+                    f"the indices in {source} may not fit an axis of {after}. "
+                    f"Make it at least {before}."
                 )
     values = iter(olds)
     args = map_tensors(lambda _, info: np.resize(next(values), info.shape), op.args, infos.values())

@@ -95,7 +95,8 @@ class _Session:
         for name in (name for size in sizes if isinstance(size, Named) for name in size.sizes):
             if name not in known:
                 raise BuildError(
-                    f"--shape has '{name}', which is no size of these ops. {choices(name, sorted(known))}"
+                    f"--shape has '{name}', which is no size of these ops. "
+                    f"{choices(name, sorted(known))}"
                 )
         for op in self.ops:
             firsts = [types[0] if types else None for types in op.combinations]
