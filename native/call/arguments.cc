@@ -119,6 +119,11 @@ Value EagerCall::ReadTensors(int slot, PyObject* given) {
 
 void EagerCall::ReadTensor(Place place, PyObject* given, Tensor& tensor) {
   const auto [framework, ordinary] = Framework::Of(given);
+  if (framework && framework->traces_always() && may_be_traced_) {
+    may_be_traced_ = false;
+    tracer_ = framework->adapter();
+    return;
+  }
   const bool surely_eager =
       ordinary && (framework_ ? framework == framework_ : !framework->MayBeTracing());
   if (!surely_eager && IsTraced()) return;

@@ -51,7 +51,7 @@ EagerCall::EagerCall(Op& op, PyObject* const* args, Py_ssize_t positional, PyObj
 }
 
 Ref EagerCall::Run() {
-  if (tracer_) return CallMethod(op_.bound, "trace", "OO", tracer_, Given().get());
+  if (tracer_) return Trace();
   if (combination_ < 0 && framework_ && !direct_) {
     Ref results = CallMethod(op_.bound, "autocast", "OO", framework_->adapter(), Given().get());
     if (results.get() != Py_NotImplemented) return results;
@@ -79,6 +79,14 @@ Ref EagerCall::Run() {
   Ref results = Results(packed);
   if (needs_gradient_) return Record(std::move(results), packed);
   return results;
+}
+
+Ref EagerCall::Trace() const {
+  static PyObject* const trace = PyUnicode_InternFromString("trace");
+  const auto given = [&](int64_t i) { return Ref::Borrow(given_[i] ? given_[i] : Py_None); };
+  return Ref::Own(
+      PyObject_CallMethodObjArgs(tracer_, trace, op_.bound.get(), Collect(arg_count_, given).get(),
+                                 given(out_place()).get(), given(device_place()).get(), nullptr));
 }
 
 Ref EagerCall::Describe() {

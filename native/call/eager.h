@@ -46,6 +46,7 @@ class EagerCall final : public Call {
   void ReadDestinations(PyObject* given);
   void ReadDeviceKeyword();
   bool IsTraced();  // whether a framework takes the call over, which ends the reading of arguments
+  Ref Trace() const;
   Ref Given() const;
 
   // layout.cc

@@ -6,6 +6,7 @@
 
 #include "devices/plugin.h"
 #include "frameworks/framework.h"
+#include "frameworks/torch_allocator.h"
 
 namespace opwright {
 namespace {
@@ -38,6 +39,40 @@ class Property {
  private:
   Ref descriptor_;
   descrgetfunc get_;
+};
+
+// A method of a C class that needs no arguments. After the first time it is called as plain C.
+class Predicate {
+ public:
+  Predicate(PyObject* type, const char* name) : method_(Attribute(type, name)) {}
+
+  bool Of(PyObject* object) {
+    if (!is_known_) Learn(object);
+    if (flags_ == METH_NOARGS) return IsTrue(function_(object, nullptr));
+    if (flags_ == (METH_VARARGS | METH_KEYWORDS)) {
+      const auto with_keywords =
+          reinterpret_cast<PyCFunctionWithKeywords>(reinterpret_cast<void*>(function_));
+      return IsTrue(with_keywords(object, no_arguments_, nullptr));
+    }
+    return IsTrue(PyObject_CallFunctionObjArgs(method_, object, nullptr));
+  }
+
+ private:
+  // The limited API gives the C function only of a bound method.
+  void Learn(PyObject* object) {
+    const Ref bound = CallMethod(method_, "__get__", "(O)", object);
+    if (PyCFunction_Check(bound.get())) {
+      function_ = PyCFunction_GetFunction(bound);
+      flags_ = PyCFunction_GetFlags(bound);
+    }
+    is_known_ = true;
+  }
+
+  Ref method_;
+  Ref no_arguments_ = Ref::Own(PyTuple_New(0));
+  bool is_known_ = false;
+  PyCFunction function_ = nullptr;
+  int flags_ = 0;
 };
 
 PyObject* CallWith(PyObject* function, PyObject* argument) {
@@ -102,8 +137,8 @@ class Torch : public Exchange {
   }
 
   bool ReadFast(PyObject* object, Tensor& tensor) override {
-    if (!View(object, tensor) || IsTrue(CallWith(is_neg_, object)) ||
-        (IsComplex(tensor.dtype) && IsTrue(CallWith(is_conj_, object))))
+    if (!View(object, tensor) || is_neg_.Of(object) ||
+        (IsComplex(tensor.dtype) && is_conj_.Of(object)))
       return false;
     tensor.recording = requires_grad_.Of(object) && GradEnabled();
     return true;
@@ -116,8 +151,9 @@ class Torch : public Exchange {
   }
 
   // Not through the exchange API, whose tensors can never be resized.
-  Ref AllocateFast(DType, const int64_t* sizes, int ndim, OwDevice, const Tensor* model,
-                   Tensor& tensor) override {
+  Ref AllocateFast(DType dtype, const int64_t* sizes, int ndim, OwDevice device,
+                   const Tensor* model, Tensor& tensor) override {
+    if (Ref made = allocator_.Allocate(dtype, sizes, ndim, device, tensor)) return made;
     if (!model) return {};
     const bool alike = model->contiguous && model->HasShape(sizes, ndim);
     Ref made = Ref::Own(alike ? CallWith(empty_like_, model->object)
@@ -127,9 +163,10 @@ class Torch : public Exchange {
     return plain && View(made, tensor) ? std::move(made) : Ref();
   }
 
+  TorchAllocator allocator_{Attribute(adapter_, "c_interface")};
   Property requires_grad_{tensor_class_, "requires_grad"};
-  Ref is_neg_ = Attribute(tensor_class_, "is_neg");
-  Ref is_conj_ = Attribute(tensor_class_, "is_conj");
+  Predicate is_neg_{tensor_class_, "is_neg"};
+  Predicate is_conj_{tensor_class_, "is_conj"};
   Ref new_empty_ = Attribute(tensor_class_, "new_empty");
   Ref empty_like_ = Attribute(adapter_, "empty_like");
   Ref is_tracing_ = Attribute(adapter_, "is_tracing");
@@ -152,7 +189,7 @@ class Paddle : public Exchange {
   }
 
   bool ReadFast(PyObject* object, Tensor& tensor) override {
-    if (!IsTrue(CallWith(is_dense_, object)) || !View(object, tensor)) return false;
+    if (!is_dense_.Of(object) || !View(object, tensor)) return false;
     tensor.recording = !stop_gradient_.Of(object) && IsInexact(tensor.dtype) && GradEnabled();
     return true;
   }
@@ -163,15 +200,24 @@ class Paddle : public Exchange {
   Ref AllocateFast(DType dtype, const int64_t* sizes, int ndim, OwDevice device, const Tensor*,
                    Tensor& tensor) override {
     if (!checks_nan_ || *checks_nan_ || IsPlugged(device)) return {};
-    PyObject* const made =
-        PyObject_CallFunctionObjArgs(empty_, IntTuple(sizes, ndim).get(),
-                                     PyTuple_GetItem(dtypes_, dtype), PlaceOf(device), nullptr);
+    PyObject* const made = PyObject_Call(empty_, Arguments(dtype, sizes, ndim, device), nullptr);
     if (!made) {
       PyErr_Clear();  // the adapter tries again, and words the error
       return {};
     }
     Ref owned = Ref::Own(made);
     return View(owned, tensor) ? std::move(owned) : Ref();
+  }
+
+  // Those of `empty_`. A result is often like the one before it.
+  Ref Arguments(DType dtype, const int64_t* sizes, int ndim, OwDevice device) {
+    if (!last_arguments_ || last_.dtype != dtype || last_.view.device != device ||
+        !last_.HasShape(sizes, ndim)) {
+      last_arguments_ = Ref::Own(PyTuple_Pack(3, IntTuple(sizes, ndim).get(),
+                                              PyTuple_GetItem(dtypes_, dtype), PlaceOf(device)));
+      last_.Set(nullptr, device, dtype, ndim, sizes, nullptr, 1);
+    }
+    return Ref::Borrow(last_arguments_);
   }
 
   PyObject* PlaceOf(OwDevice device) {
@@ -184,10 +230,12 @@ class Paddle : public Exchange {
   Ref empty_ = Attribute(adapter_, "empty_op");
   Ref dtypes_ = Attribute(adapter_, "dtypes");
   std::map<std::pair<int32_t, int32_t>, Ref> places_;
+  Tensor last_;
+  Ref last_arguments_;
   const bool* checks_nan_ =
       reinterpret_cast<const bool*>(AsInt(Attribute(adapter_, "nan_check_address")));
   Property stop_gradient_{tensor_class_, "stop_gradient"};
-  Ref is_dense_ = Attribute(tensor_class_, "is_dense");
+  Predicate is_dense_{tensor_class_, "is_dense"};
   Ref thread_state_ = Attribute(adapter_, "thread_state");
   Ref tracer_ = Ref::Own(PyUnicode_InternFromString("_dygraph_tracer_"));
 };

@@ -34,6 +34,9 @@ class Framework {
   // Whether the framework may be tracing or transforming. Its adapter then has the last word.
   virtual bool MayBeTracing() { return false; }
 
+  // Whether its adapter makes every call, as JAX's does.
+  bool traces_always() const { return traces_always_; }
+
   // Whether the framework's profiler is on. Its adapter then gives a range for each call.
   virtual bool IsProfiling() { return false; }
 
@@ -65,6 +68,7 @@ class Framework {
   Ref adapter_;
   Ref will_write_ = Attribute(adapter_, "will_write");
   Ref exact_scratch_ = Attribute(adapter_, "exact_scratch");
+  const bool traces_always_ = Attribute(adapter_, "traces_always").get() == Py_True;
 };
 
 std::unique_ptr<Framework> MakeNumPy(PyObject* adapter);

@@ -260,9 +260,6 @@ class BoundOp:
         *_, device = given
         return frameworks.tracer_of(given) or frameworks.tracer_without_tensors(self.op, device)
 
-    def trace(self, adapter: Adapter, given: tuple[Any, ...]) -> Any:
-        return adapter.trace(self, args=given[:-2], out=given[-2], device=given[-1])
-
     def autocast(self, adapter: Adapter, given: tuple[Any, ...]) -> Any:
         """The results of a call whose dtypes do not fit, or NotImplemented if it is just wrong."""
         *args, out, device = given

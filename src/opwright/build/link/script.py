@@ -100,7 +100,11 @@ class _Linker:
 
     def isolate(self, folders: list[list[str]]) -> list[str]:
         """Each file keeps its own inline functions and templates, and each folder its own names."""
-        objects = list(map(self.read, folders))
+        if not any(folders):
+            return []
+        # One run of nm for all: it takes longer to load its plugins than to read a file.
+        read = {file.path: file for file in self.read([*itertools.chain.from_iterable(folders)])}
+        objects = [[read[path] for path in folder] for folder in folders]
         defined = [set[str]().union(*(file.defined for file in folder)) for folder in objects]
         in_several_folders = _repeated(defined)
         result = []

@@ -71,6 +71,7 @@ class Adapter(ABC):
     csr_advice = "Sort each row's columns and sum the duplicates, or build the matrix again."
     fast_path = ""  # which of the call module's fast paths reads `ordinary_classes`
     ordinary_classes: tuple[type, ...] = ()
+    traces_always = False  # `traces` holds for each of its tensors
     # Makes a tensor of just so many bytes, 64-byte aligned, on a GPU. Without it, a kernel's
     # scratch memory comes from `empty`, with room to align it.
     exact_scratch: Callable[[int, Device], Any] | None = None

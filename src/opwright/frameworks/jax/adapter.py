@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -25,6 +26,7 @@ _UNKNOWN_DEVICE: Device = (0, 0)
 
 class Jax(Adapter):
     name = "jax"
+    traces_always = True
 
     def owns(self, value: object) -> bool:
         return isinstance(value, jax.Array)
@@ -70,9 +72,14 @@ class Jax(Adapter):
         return op.effects and isinstance(jax.lax.neg(0), compat.Tracer)
 
     def trace(self, operator: Operator, args: Sequence[Any], out: Any, device: Any) -> Any:
+        return self._call(operator, args, out, device)
+
+    @functools.cached_property
+    def _call(self) -> Callable[..., Any]:
+        """An import statement in `trace` would slow every call."""
         from opwright.frameworks.jax.traced import call
 
-        return call(operator, args, out, device)
+        return call
 
 
 ADAPTER = Jax()

@@ -56,11 +56,11 @@ def _quick_key(operator: Operator, given: Sequence[Any]) -> tuple[object, list[A
     key: list[object] = [operator]
     arrays = []
     for value in given:
-        if isinstance(value, jax.Array):
+        if type(value) in _PLAIN_TYPES:
+            key.append(repr(value))  # which tells 1 from 1.0 and True, and -0.0 from 0.0
+        elif isinstance(value, jax.Array):
             key.append(None)
             arrays.append(value)
-        elif type(value) in _PLAIN_TYPES:
-            key.append(repr(value))  # which tells 1 from 1.0 and True, and -0.0 from 0.0
         else:
             return None, []
     return tuple(key), arrays

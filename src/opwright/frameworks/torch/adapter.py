@@ -76,6 +76,7 @@ class Torch(Adapter):
         self.ordinary_classes = (torch.Tensor, torch.nn.Parameter)
         self.tensor_class = torch.Tensor
         self.empty_like = torch.empty_like
+        self.c_interface = compat.c_interface()
         self.grad_enabled = torch.is_grad_enabled
         self.is_tracing = compat.is_jit_tracing
         self.is_transforming = compat.is_transforming

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any
+import ctypes
+from typing import Any, NamedTuple
 
 from opwright.frameworks.common.releases import PrivateNames
+from opwright.schema.dtypes import DTYPES
 
 _ALL = "2.8 to 2.14"
 _SERDE = "torch._export.serde.serialize"
 _DTENSOR = "torch.distributed.tensor"
+_C_FUNCTIONS = (
+    "aoti_torch_empty_strided",
+    "aoti_torch_get_data_ptr",
+    "aoti_torch_delete_tensor_object",
+    "_Z16THPVariable_WrapRKN2at10TensorBaseE",  # the only one outside torch's stable interface
+)
 
 NAMES = PrivateNames(
     "torch",
     globals(),
     {
+        "library_path": {"torch:_C.__file__": _ALL},
         # What a tensor is
         "dispatch_keys": {"torch:_C._dispatch_keys": _ALL},
         "is_fake": {"torch._subclasses.fake_tensor:is_fake": _ALL},
@@ -90,6 +99,29 @@ def globals_with(variable: str) -> dict[str, Any]:
     """The globals of the module that has one of the variables above."""
     module: object = NAMES.owner(variable)
     return vars(module)
+
+
+class CInterface(NamedTuple):
+    """The addresses of the functions with which the call module makes a tensor."""
+
+    empty_strided: int
+    data_of: int
+    release: int
+    wrap: int
+    dtype_codes: tuple[int, ...]  # for each of DTYPES, or -1
+
+
+def c_interface() -> CInterface | None:
+    """None for a torch that lacks one of them. Results then come from `torch.empty_like`."""
+    library = ctypes.PyDLL(NAMES.get("library_path"))
+    functions = [getattr(library, name, None) for name in _C_FUNCTIONS]
+    if None in functions:
+        return None
+    empty_strided, data_of, release, wrap = (
+        ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions if function
+    )
+    codes = (getattr(library, f"aoti_torch_dtype_{name}", lambda: -1)() for name in DTYPES)
+    return CInterface(empty_strided, data_of, release, wrap, tuple(codes))
 
 
 _forward_ad = NAMES.owner("dual_level")

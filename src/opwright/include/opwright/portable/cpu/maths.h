@@ -11,6 +11,12 @@ namespace ow::detail {
 
 #define OW_DETAIL_CALLED __attribute__((noinline))
 
+inline constexpr int kPowForFloats = -1;  // a code for `PowerForFloats`
+
+// The function of a vector of any width, in pieces of the target's own.
+template <int kCode, class T, int kLanes, class... Second>
+OW_FN Vector<T, kLanes> Transcendental(Vector<T, kLanes> x, Second... y);
+
 template <int kLanes, class T = float>
 struct Maths : Reals<kLanes, T> {
   using Base = Reals<kLanes, T>;
@@ -42,12 +48,23 @@ struct Maths : Reals<kLanes, T> {
     }
   }
 
-  // 2^n e^r, where `shifted` is n + kTwice. 2^n may not be a T itself, but each half of it is.
+  // 2^n (1 + less_one), where `shifted` is n + kTwice. 2^n may not be a T itself, but each half of
+  // it is.
   static constexpr T kTwice = kRounder + 2 * kBias;
-  static OW_FN F Scaled(F shifted, F r) {
+  static OW_FN F Scaled(F shifted, F less_one) {
+#if OW_X86_LEVEL >= 4
+    F value = 1 + less_one;
+    if constexpr (kIsFloat) {
+      asm("vscalefps %1, %2, %0" : "=v"(value) : "v"(shifted - kTwice), "v"(value));
+    } else {
+      asm("vscalefpd %1, %2, %0" : "=v"(value) : "v"(shifted - kTwice), "v"(value));
+    }
+    return value;
+#else
     const U half = U(shifted) << (kDigits - 1);
     const U first = half & U(Splat<F>(kInfinity));
-    return (F(first) + F(first) * ExpLessOne(r)) * F(half + half - first);
+    return (F(first) + F(first) * less_one) * F(half + half - first);
+#endif
   }
 
   // e^(x + rest), where `rest` is tiny. n is the integer nearest to x / ln 2.
@@ -56,13 +73,21 @@ struct Maths : Reals<kLanes, T> {
     x = Clamp(x, kLeastExp, kMostExp);
     const F shifted = x * kLog2OfE + kTwice;
     const F n = shifted - kTwice;
-    return Scaled(shifted, (((x - n * kLn2) - n * kRestOfLn2) + ... + rest));
+    return Scaled(shifted, ExpLessOne((((x - n * kLn2) - n * kRestOfLn2) + ... + rest)));
   }
 
+  template <bool kForFloats = kIsFloat>
   static OW_FN F Exp2(F x) {
     x = Clamp(x, -(kBias + kDigits + 2), kBias + 2);
     const F shifted = x + kTwice;
-    return Scaled(shifted, (x - (shifted - kTwice)) * T(0.6931471805599453));
+    const F r = x - (shifted - kTwice);
+    if constexpr (kForFloats) {
+      return Scaled(shifted, r * Polynomial(r, T(0.6931472029101423), T(0.2402264792225652),
+                                            T(0.05550332395534811), T(0.009618436206816284),
+                                            T(0.0013398896816735166), T(0.00015353697479813242)));
+    } else {
+      return Scaled(shifted, ExpLessOne(r * 0.6931471805599453));
+    }
   }
 
   // 2 (2^(n - 1) (e^r - 1) + 2^(n - 1) - 1/2), since 2^n may be too large.
@@ -244,6 +269,24 @@ struct Maths : Reals<kLanes, T> {
     return value;
   }
 
+  // (2^e (1 + f))^y, in the doubles of floats. It is exact enough for a float.
+  static OW_FN F PowerForFloats(F f, F e, F y) {
+    const F s = f / (2 + f);
+    return Exp2<true>(
+        y * (e + s * Polynomial(s * s, 2.885390081790201, 0.9617966732022271, 0.5770836112004148,
+                                0.41167115556065476, 0.3407589961960375)));
+  }
+
+  // x^y for floats, where x is not negative.
+  static OW_FN F PositivePowerOfFloats(F x, F y) {
+    using Wide = Vector<double, kLanes>;
+    const Split split(x);
+    const Wide power = Transcendental<kPowForFloats, double, kLanes>(
+        __builtin_convertvector(split.f, Wide),
+        __builtin_convertvector(OrSpecialLog(x, split.e), Wide), __builtin_convertvector(y, Wide));
+    return __builtin_convertvector(power, F);
+  }
+
   // x^y for doubles, where x is not negative. The error in y log x grows by up to 745 in the
   // result, so the logarithm's first terms are each kept in two parts.
   static OW_FN F PositivePower(F x, F y) {
@@ -270,17 +313,20 @@ struct Maths : Reals<kLanes, T> {
     return Exp(exponent.high, Abs(exponent.high) < 1000 ? exponent.low + log.low * y : F{});
   }
 
-  // For the doubles of floats, the plain formula is exact enough.
-  template <bool kForFloats>
   static OW_DETAIL_CALLED F Pow(F x, F y) {
     const F size = Abs(x);
-    const F ones = Splat<F>(1.0);
-    F value = kForFloats ? Exp(y * Log(size)) : PositivePower(size, y);
+    const F ones = Splat<F>(T(1));
+    F value;
+    if constexpr (kIsFloat) {
+      value = PositivePowerOfFloats(size, y);
+    } else {
+      value = PositivePower(size, y);
+    }
     value = size == 1 ? (y == y ? ones : y) : value;
     const F count = Abs(y);
     const F fraction = Base::Fraction(count);
     const F if_odd = F(U(value) | SignOf(x));
-    const F if_whole = Base::Fraction(count * 0.5) == 0 ? value : if_odd;
+    const F if_whole = Base::Fraction(count * T(0.5)) == 0 ? value : if_odd;
     const F if_not_whole = x < 0 ? (size < kInfinity ? Splat<F>(kNan) : value) : value;
     value = fraction == 0 ? if_whole : if_not_whole;
     value = x == 1 ? ones : value;
@@ -313,9 +359,6 @@ struct Maths : Reals<kLanes, T> {
   using typename Base::Pair;
 };
 
-inline constexpr int kPowForFloats = -1;  // a code, on their doubles
-
-// The function of a vector of any width, in pieces of the target's own.
 template <int kCode, class T, int kLanes, class... Second>
 OW_FN Vector<T, kLanes> Transcendental(Vector<T, kLanes> x, Second... y) {
   using V = Vector<T, kLanes>;
@@ -332,14 +375,10 @@ OW_FN Vector<T, kLanes> Transcendental(Vector<T, kLanes> x, Second... y) {
                  Transcendental<kCode, T, kLanes / 2>(half(x), half(y)...));
     }
     return both;
-  } else if constexpr (kCode == OW_POW && kIsFloat) {
-    using Wide = Vector<double, kLanes>;
-    return __builtin_convertvector(
-        (Transcendental<kPowForFloats, double, kLanes>(__builtin_convertvector(x, Wide),
-                                                       __builtin_convertvector(y, Wide)...)),
-        V);
-  } else if constexpr (kCode == OW_POW || kCode == kPowForFloats) {
-    return Maths<kLanes, T>::template Pow<kCode != OW_POW>(x, y...);
+  } else if constexpr (kCode == kPowForFloats) {
+    return Maths<kLanes, T>::PowerForFloats(x, y...);
+  } else if constexpr (kCode == OW_POW) {
+    return Maths<kLanes, T>::Pow(x, y...);
   } else if constexpr (kIsFloat || kCode == OW_SIN || kCode == OW_COS) {
     return Maths<kLanes, T>::template Inlined<kCode>(x);
   } else {
