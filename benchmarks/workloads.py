@@ -125,7 +125,7 @@ def in_jax(name):
 
 
 def arguments(name, rows, columns, dtype, device="cpu"):
-    """The main input is rows x columns. Heads have 64 elements, so they round the columns down."""
+    """The main input is rows x columns. Heads of 64, and a gate's halves, round the columns down."""
 
     def normal(*shape):
         return torch.randn(shape, dtype=getattr(torch, dtype), device=device)
@@ -149,6 +149,8 @@ def arguments(name, rows, columns, dtype, device="cpu"):
         return [normal(rows, columns), torch.tensor(7)]
     if name == "fused_add_rms_norm":
         return [normal(rows, columns), normal(rows, columns), normal(columns)]
+    if name.endswith("_and_mul"):
+        return [normal(rows, columns // 2 * 2)]
     weights = {"rms_norm": 1, "gemma_rms_norm": 1, "layer_norm": 2}.get(name, 0)
     return [normal(rows, columns), *(normal(columns) for _ in range(weights))]
 

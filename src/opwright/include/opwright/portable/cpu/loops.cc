@@ -146,6 +146,8 @@ Spare::~Spare() {
 }
 
 void* Spare::Take(size_t bytes) {
+  if (const size_t lines = bytes / 64 * 64 + 64; lines <= sizeof own_ - used_)
+    return own_ + std::exchange(used_, used_ + lines);
   if (!*next_) {
     *next_ = static_cast<Block*>(aligned_alloc(64, bytes / 64 * 64 + 128));
     if (!*next_) throw std::bad_alloc();

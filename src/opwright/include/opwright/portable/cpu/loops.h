@@ -13,17 +13,22 @@ inline constexpr int64_t kMostAtOnce = 32;  // elements that a functor is run on
 // Memory for one thread. After `Reuse`, the same requests get the same memory again.
 class Spare {
  public:
-  Spare() = default;
+  Spare() {}
   Spare(const Spare&) = delete;
   ~Spare();
 
   void* Take(size_t bytes);
-  void Reuse() { next_ = &first_; }
+  void Reuse() {
+    next_ = &first_;
+    used_ = 0;
+  }
 
  private:
   struct Block;
   Block* first_ = nullptr;
   Block** next_ = &first_;
+  size_t used_ = 0;
+  alignas(64) char own_[4096];  // for a short row, the heap would take as long as the work
 };
 
 // Some elements of a row, for a functor to run over. Each operand is contiguous.
