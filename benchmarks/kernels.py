@@ -84,7 +84,9 @@ def assert_same(name, functions, args):
     def outcome(function):
         own = [None if arg is None else arg.clone() for arg in args]
         results = function(*own)
-        return [tensor.float() for tensor in tree_leaves([own, results]) if tensor is not None]
+        if results is None:
+            results = [own[place] for place in WRITTEN[name]]
+        return [tensor.float() for tensor in tree_leaves(results) if tensor is not None]
 
     if name != "dropout":
         torch.testing.assert_close(*map(outcome, functions), rtol=0.13, atol=5e-2)

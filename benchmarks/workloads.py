@@ -23,8 +23,11 @@ def _gated(activation):
 
 
 def _fused_add_rms_norm(x, residual, weight):
+    if torch.compiler.is_compiling():  # Inductor fails on the form below, with a KeyError
+        total = residual + x
+        return functional.rms_norm(total, weight.shape, weight, 1e-6), total
     residual += x
-    x.copy_(functional.rms_norm(residual, weight.shape, weight, 1e-6))
+    return x.copy_(functional.rms_norm(residual, weight.shape, weight, 1e-6)), residual
 
 
 def _rotary_embedding(positions, query, key, cache):

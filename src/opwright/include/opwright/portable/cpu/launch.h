@@ -60,6 +60,22 @@ struct Addresses<std::index_sequence<kOperand...>> : Member<kOperand, Address>..
   bool streamed;
 };
 
+// Asks for later inputs while these are computed.
+struct Ahead {
+  OW_FN explicit Ahead(const Stretch& stretch)
+      : inputs{stretch.ahead[0], stretch.ahead[1]}, item_size(stretch.ahead_item_size) {}
+
+  OW_FN void Fetch(Part) const {}
+  OW_FN void Fetch(Lanes at) const {
+    if (!item_size) return;
+    for (const char* input : inputs)
+      __builtin_prefetch(input + (at.at + at.beyond) * item_size, 0, 2);
+  }
+
+  const char* inputs[2];
+  int64_t item_size;
+};
+
 // One vector of each operand. The outputs in the mask kPerRow are left alone.
 template <class B, class Data, class Cursor, unsigned kPerRow = 0>
 struct CpuPlace {
@@ -233,18 +249,12 @@ void RunRow(const void* closure, Stretch& stretch) {
   auto results = static_cast<const Step*>(closure)->Call(row);
   if constexpr (kPerRow != (1u << Step::kOutputs) - 1) {
     Data outputs(stretch);
-    const char* const ahead[] = {stretch.ahead[0], stretch.ahead[1]};
-    const int64_t item_size = stretch.ahead_item_size;
+    const Ahead ahead(stretch);
     Sweep<B::kLanes, 2>(
         stretch.streamed_from, row.length,
         [&](auto at) OW_DETAIL_INLINED { return Step::At(results, at); },
         [&](auto at, const auto& values) OW_DETAIL_INLINED {
-          if constexpr (std::is_same_v<decltype(at), Lanes>) {
-            if (item_size) {
-              for (const char* input : ahead)
-                __builtin_prefetch(input + (at.at + at.beyond) * item_size, 0, 2);
-            }
-          }
+          ahead.Fetch(at);
           CpuPlace<B, Data, decltype(at), kPerRow> place{outputs, at};
           Step::Write(place, values);
         });
@@ -258,6 +268,7 @@ void RunStretch(const void* closure, Stretch& stretch) {
   using Data = Addresses<std::make_index_sequence<Step::kOperands>>;
   Step step = *static_cast<const Step*>(closure);
   Data operands(stretch);
+  const Ahead ahead(stretch);
   Sweep<B::kLanes, (kKind != OW_MAP || Step::kOperands > 3 ? 2 : 4)>(
       stretch.streamed_from, stretch.length,
       [&](auto at) OW_DETAIL_INLINED {
@@ -267,6 +278,7 @@ void RunStretch(const void* closure, Stretch& stretch) {
       [&](auto at, const auto& values) OW_DETAIL_INLINED {
         CpuPlace<B, Data, decltype(at)> place{operands, at};
         if constexpr (kKind == OW_MAP) {
+          ahead.Fetch(at);
           Step::Write(place, values);
         } else {
           using T = Summand<Step>;

@@ -194,12 +194,14 @@ void RunMap(Context& ctx, const OwProgram& p, Body body, const void* closure) {
   }
   const int64_t tiles = (length + kTile - 1) / kTile;
   const bool streams = Streams(p);
+  const Lookahead lookahead(p);
   ctx.parallel_for(rows * tiles, kGrain / Least(length, kTile), [&](int64_t begin, int64_t end) {
     Stage stage(p, body, closure, Least(length, kTile));
     Walker walker(p, begin / tiles);
     for (int64_t left = end - begin, tile = begin % tiles; left > 0;) {
       const int64_t taken = are_direct ? Least(left, tiles - tile) : 1;
       const int64_t column = tile * kTile;
+      lookahead.Aim(walker, column, stage.stretch);
       stage.Run(walker, column, Least(length - column, taken * kTile), 0, streams);
       left -= taken;
       tile += taken;

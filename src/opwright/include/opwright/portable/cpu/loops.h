@@ -40,8 +40,7 @@ struct Stretch {
   int64_t length;
   // From this element on the outputs are aligned, and go past the caches. It is -1 if they do not.
   int64_t streamed_from = -1;
-  // If the size is not 0, the last pass over a row meanwhile fetches these: the next row of two
-  // inputs.
+  // If the size is not 0, the last pass meanwhile fetches these: what comes next of two inputs.
   const char* ahead[2] = {};
   int64_t ahead_item_size = 0;
   Spare spare;

@@ -168,20 +168,41 @@ class Stage {
   alignas(kLine) char repeated_[OW_MAX_OPERANDS][kMostAtOnce * 8];
 };
 
-// Whether the next row should be fetched ahead, and if so, of which inputs.
-inline bool Fetches(const OwProgram& p, int (&fetched)[2]) {
-  if (p.ndim < 2 || RowCount(p) * RowLength(p) < 1 << 18) return false;
-  int count = 0;
-  for (int i = p.output_count; i < p.operand_count && count < 2; ++i) {
-    const OwOperand& input = p.operands[i];
-    if (input.role == OW_ROLE_TENSOR && input.strides[p.ndim - 1] == 1 &&
-        input.strides[p.ndim - 2]) {
-      fetched[count++] = i;
-      fetched[1] = i;  // an only input takes both places
+// Which inputs of a large step are fetched ahead of their use. The processor's own prefetcher
+// stops at each page, and at the end of each row that is a part of a longer one.
+class Lookahead {
+ public:
+  explicit Lookahead(const OwProgram& p) {
+    if (RowCount(p) * RowLength(p) < 1 << 18) return;
+    for (int i = p.output_count; i < p.operand_count && count_ < 2; ++i) {
+      const OwOperand& input = p.operands[i];
+      if (input.role != OW_ROLE_TENSOR || input.strides[p.ndim - 1] != 1) continue;
+      const int64_t next_row = p.ndim > 1 ? input.strides[p.ndim - 2] : 0;
+      if (p.ndim > 1 ? !next_row : p.kind == OW_ROWS) continue;
+      if (count_ && ItemSize(input) != item_) continue;
+      item_ = ItemSize(input);
+      const bool is_long = p.kind != OW_ROWS && (!next_row || RowLength(p) * item_ > 4 * kPage);
+      inputs_[1] = inputs_[count_++] = {i, is_long ? kPage : next_row * item_};
     }
   }
-  return count > 0;
-}
+
+  void Aim(const Walker& walker, int64_t column, Stretch& stretch) const {
+    if (!count_) return;
+    stretch.ahead_item_size = item_;
+    for (int i = 0; i < 2; ++i)
+      stretch.ahead[i] = walker.Address(inputs_[i].operand, column) + inputs_[i].distance;
+  }
+
+ private:
+  static constexpr int64_t kPage = 4096;
+
+  struct Input {
+    int operand;
+    int64_t distance;  // bytes
+  } inputs_[2];        // an only input takes both places
+  int count_ = 0;
+  int64_t item_ = 0;
+};
 
 // Whether rows should be written past the caches.
 inline bool Streams(const OwProgram& p) {
@@ -214,12 +235,7 @@ class RowStage {
   }
 
   void RunNext() {
-    for (int i = 0; i < 2 && fetches_; ++i) {
-      const OwOperand& input = p_.operands[fetched_[i]];
-      stage_.stretch.ahead_item_size = ItemSize(input);
-      stage_.stretch.ahead[i] =
-          walker_.Address(fetched_[i]) + input.strides[p_.ndim - 2] * ItemSize(input);
-    }
+    lookahead_.Aim(walker_, 0, stage_.stretch);
     stage_.Run(walker_, 0, RowLength(p_), 0, streams_);
     walker_.NextRow();
   }
@@ -228,8 +244,7 @@ class RowStage {
   const OwProgram& p_;
   Stage stage_;
   Walker walker_;
-  int fetched_[2];
-  const bool fetches_ = Fetches(p_, fetched_);
+  const Lookahead lookahead_{p_};
   const bool streams_ = Streams(p_);
 };
 
