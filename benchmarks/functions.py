@@ -17,6 +17,7 @@ UNARY = [
     *("exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "erf", "sigmoid", "sin", "cos"),
     *("sqrt", "rsqrt"),
 ]
+NAMES = [*UNARY, "pow"]
 TARGETS = "x86-64,x86-64-v3,native,aarch64"
 ELEMENTS = 1 << 14
 DECLARATION = """\
@@ -42,20 +43,23 @@ OW_KERNEL({name}, Run_{name});
 """
 
 
-def time_functions():
+def load_functions():
     kernels = [KERNEL.format(name=name, parameters="X x", inputs="x") for name in UNARY]
     kernels.append(KERNEL.format(name="pow", parameters="X x, X y", inputs="x, y"))
-    names = [*UNARY, "pow"]
-    ops = opwright.load_inline(
-        "".join(DECLARATION.format(name=name) for name in names),
+    return opwright.load_inline(
+        "".join(DECLARATION.format(name=name) for name in NAMES),
         portable="".join(["#include <opwright/portable.h>\n", *kernels]),
     )
+
+
+def time_functions():
+    ops = load_functions()
     print(f"\nThe speed-up on torch, at {opwright.explain(ops.exp).target}\n")
-    print_header(*(f"`{name}`" for name in names), first=["dtype"])
+    print_header(*(f"`{name}`" for name in NAMES), first=["dtype"])
     for dtype in (torch.float32, torch.float64):
         x, y, out = torch.rand(3, ELEMENTS, dtype=dtype) * 4 + 0.01
         cells = []
-        for name in names:
+        for name in NAMES:
             inputs = (x, y) if name == "pow" else (x,)
             ours = functools.partial(getattr(ops, name), x, y, out=out)
             theirs = functools.partial(getattr(torch, name), *inputs, out=out)

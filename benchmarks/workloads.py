@@ -128,7 +128,7 @@ def in_jax(name):
 
 
 def arguments(name, rows, columns, dtype, device="cpu"):
-    """The main input is rows x columns. Heads of 64, and a gate's halves, round the columns down."""
+    """The main input is rows x columns. Heads of 64 and a gate's halves round the columns down."""
 
     def normal(*shape):
         return torch.randn(shape, dtype=getattr(torch, dtype), device=device)

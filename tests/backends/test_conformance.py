@@ -150,6 +150,13 @@ def test_extremes_of_narrow_integers_and_of_nothing(ops, length):
     assert_array_equal(most, x.max(1, keepdims=True, initial=-128))
 
 
+@pytest.mark.parametrize("other", [(300, 1, 33), (1, 7, 33), (300, 7, 1), (300, 1, 1)])
+def test_many_short_rows(ops, other):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(300, 8, 40))[:, :7, :33], rng.normal(size=other).astype("f4")
+    assert_array_equal(ops.mixed(a, b, 1.0)[1], a < b)
+
+
 # The rows of `maths`, each with the most ulps that it may be out by.
 MATHS = {
     "exp": (np.exp, 2),

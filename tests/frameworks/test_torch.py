@@ -27,6 +27,21 @@ def test_results_of_other_shapes_and_dtypes_can_be_resized(zoo, torch):
     assert torch.equal(zoo.iota(2, torch.float32, device=x.device), torch.tensor([0.0, 1.0]))
 
 
+@pytest.mark.parametrize("size", [3, 1 << 19])  # small results are allocated in another way
+def test_a_result_is_like_one_of_torchs_own(zoo, torch, size):
+    from opwright.frameworks.torch import compat
+
+    assert compat.c_interface() is not None
+    x = torch.ones(2, 1, size)
+    for mode in (torch.enable_grad, torch.inference_mode, lambda: torch.device("meta")):
+        with mode():
+            ours, theirs = zoo.twice(x), x + x
+        assert torch.equal(ours, theirs)
+        assert compat.dispatch_keys(ours) == compat.dispatch_keys(theirs)
+        assert (ours.stride(), ours.is_inference()) == (theirs.stride(), theirs.is_inference())
+        assert (ours.data_ptr() % 64, ours._use_count()) == (0, 1)
+
+
 def test_views(zoo, torch):
     x = torch.arange(24.0).reshape(1, 2, 3, 4)
     z = torch.tensor([1 + 2j, 3 - 4j])

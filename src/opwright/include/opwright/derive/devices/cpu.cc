@@ -253,7 +253,7 @@ void Interpret(Context& ctx, const OwProgram& p) {
     case OW_SMALLEST: return RunTopK(ctx, p);
   }
   const Interpreter interpreter(p);
-  if (p.kind == OW_MAP) return RunMap(ctx, p, &Interpreter::Body, &interpreter);
+  if (p.kind == OW_MAP) return RunMap(ctx, p, &Interpreter::Body, &interpreter, false);
   if (p.kind == OW_ROWS) return RunRows(ctx, p, &Interpreter::Body, &interpreter);
   RunReduction(ctx, p, &Interpreter::Body, &interpreter,
                p.instructions[p.instruction_count - 1].type);

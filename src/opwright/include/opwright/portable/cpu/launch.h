@@ -57,6 +57,11 @@ struct Addresses<std::index_sequence<kOperand...>> : Member<kOperand, Address>..
       : Member<kOperand, Address>{{stretch.data[kOperand], stretch.reach[kOperand]}}...,
         streamed(stretch.streamed_from >= 0) {}
 
+  OW_FN void NextRow(const Stretch& stretch) {
+    ((static_cast<Member<kOperand, Address>&>(*this).value.data += stretch.row_step[kOperand]),
+     ...);
+  }
+
   bool streamed;
 };
 
@@ -269,25 +274,28 @@ void RunStretch(const void* closure, Stretch& stretch) {
   Step step = *static_cast<const Step*>(closure);
   Data operands(stretch);
   const Ahead ahead(stretch);
-  Sweep<B::kLanes, (kKind != OW_MAP || Step::kOperands > 3 ? 2 : 4)>(
-      stretch.streamed_from, stretch.length,
-      [&](auto at) OW_DETAIL_INLINED {
-        CpuPlace<B, Data, decltype(at)> place{operands, at};
-        return step.Call(place);
-      },
-      [&](auto at, const auto& values) OW_DETAIL_INLINED {
-        CpuPlace<B, Data, decltype(at)> place{operands, at};
-        if constexpr (kKind == OW_MAP) {
-          ahead.Fetch(at);
-          Step::Write(place, values);
-        } else {
-          using T = Summand<Step>;
-          const auto total = B::template Apply<kFoldOfKind<kKind>, T>(
-              place.template Read<T, 0, 0>().raw, As<T, B>(Get<0>(values)).raw);
-          const Address& totals = Get<0>(operands);
-          B::StoreAt(reinterpret_cast<T*>(totals.data), at, total, false, totals.reach);
-        }
-      });
+  for (int64_t left = stretch.rows;; operands.NextRow(stretch)) {
+    Sweep<B::kLanes, (kKind != OW_MAP || Step::kOperands > 3 ? 2 : 4)>(
+        stretch.streamed_from, stretch.length,
+        [&](auto at) OW_DETAIL_INLINED {
+          CpuPlace<B, Data, decltype(at)> place{operands, at};
+          return step.Call(place);
+        },
+        [&](auto at, const auto& values) OW_DETAIL_INLINED {
+          CpuPlace<B, Data, decltype(at)> place{operands, at};
+          if constexpr (kKind == OW_MAP) {
+            ahead.Fetch(at);
+            Step::Write(place, values);
+          } else {
+            using T = Summand<Step>;
+            const auto total = B::template Apply<kFoldOfKind<kKind>, T>(
+                place.template Read<T, 0, 0>().raw, As<T, B>(Get<0>(values)).raw);
+            const Address& totals = Get<0>(operands);
+            B::StoreAt(reinterpret_cast<T*>(totals.data), at, total, false, totals.reach);
+          }
+        });
+    if (kKind != OW_MAP || --left == 0) return;
+  }
 }
 
 template <int kKind, class Step>
@@ -301,8 +309,10 @@ Body BodyOf() {
 
 template <int kKind, class Step>
 void Launch(Context& ctx, const OwProgram& program, const Step& step) {
-  if constexpr (kKind == OW_MAP || kKind == OW_ROWS) {
-    (kKind == OW_MAP ? RunMap : RunRows)(ctx, program, BodyOf<kKind, Step>(), &step);
+  if constexpr (kKind == OW_MAP) {
+    RunMap(ctx, program, BodyOf<kKind, Step>(), &step, true);
+  } else if constexpr (kKind == OW_ROWS) {
+    RunRows(ctx, program, BodyOf<kKind, Step>(), &step);
   } else {
     RunReduction(ctx, program, BodyOf<kKind, Step>(), &step, kTypeOf<Summand<Step>>);
   }

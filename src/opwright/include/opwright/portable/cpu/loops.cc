@@ -135,6 +135,32 @@ void ReduceAs(Context& ctx, const OwProgram& p, Body body, const void* closure) 
   return Reduction<OW_MINIMUM, T>(p).Run(ctx, body, closure);
 }
 
+// What is the same along a row must be so in the next too, since the body gets copies of it.
+bool HasShortEvenRows(const OwProgram& p) {
+  if (p.ndim < 2 || RowCount(p) < 2 || RowLength(p) >= kTile / 4) return false;
+  for (int i = 0; i < p.operand_count; ++i) {
+    const int64_t* const strides = p.operands[i].strides + p.ndim - 2;
+    if (strides[1] == 0 && strides[0] != 0) return false;
+  }
+  return true;
+}
+
+// Setting up one short row would take as long as its work.
+void RunShortRows(Context& ctx, const OwProgram& p, Body body, const void* closure) {
+  ctx.parallel_for(RowCount(p), kGrain / RowLength(p), [&](int64_t begin, int64_t end) {
+    Stage stage(p, body, closure, RowLength(p));
+    Stretch& stretch = stage.stretch;
+    for (int i = 0; i < p.operand_count; ++i)
+      stretch.row_step[i] = p.operands[i].strides[p.ndim - 2] * ItemSize(p.operands[i]);
+    Walker walker(p, begin);
+    for (int64_t row = begin; row < end; row += stretch.rows) {
+      stretch.rows = Least(end - row, walker.EvenRowsLeft());
+      stage.Run(walker, 0, RowLength(p));
+      walker.SkipEvenRows(stretch.rows);
+    }
+  });
+}
+
 }  // namespace
 
 struct alignas(64) Spare::Block {
@@ -179,7 +205,7 @@ void NeedCpu(const Context& ctx) {
          "this file is compiled for the host. Move it into kernels/portable/.");
 }
 
-void RunMap(Context& ctx, const OwProgram& p, Body body, const void* closure) {
+void RunMap(Context& ctx, const OwProgram& p, Body body, const void* closure, bool takes_rows) {
   NeedCpu(ctx);
   const int64_t rows = RowCount(p);
   const int64_t length = RowLength(p);
@@ -192,6 +218,7 @@ void RunMap(Context& ctx, const OwProgram& p, Body body, const void* closure) {
         stage.RunJoined(walker, Least(kTile / length, end - row));
     });
   }
+  if (takes_rows && are_direct && HasShortEvenRows(p)) return RunShortRows(ctx, p, body, closure);
   const int64_t tiles = (length + kTile - 1) / kTile;
   const bool streams = Streams(p);
   const Lookahead lookahead(p);

@@ -38,6 +38,9 @@ struct Stretch {
   // along the row, and `data` then has kMostAtOnce copies.
   int64_t reach[OW_MAX_OPERANDS];
   int64_t length;
+  // A compiled `ow::map` goes through this many rows, which are `row_step` bytes apart.
+  int64_t rows = 1;
+  int64_t row_step[OW_MAX_OPERANDS];
   // From this element on the outputs are aligned, and go past the caches. It is -1 if they do not.
   int64_t streamed_from = -1;
   // If the size is not 0, the last pass meanwhile fetches these: what comes next of two inputs.
@@ -49,7 +52,9 @@ struct Stretch {
 // A reduction's body folds the functor's values into those that its output has.
 using Body = void (*)(const void* closure, Stretch& stretch);
 
-void RunMap(Context& ctx, const OwProgram& program, Body body, const void* closure);
+// `takes_rows` says whether `body` reads `Stretch::rows`.
+void RunMap(Context& ctx, const OwProgram& program, Body body, const void* closure,
+            bool takes_rows);
 void RunRows(Context& ctx, const OwProgram& program, Body body, const void* closure);
 // `body` folds values of the given type: OW_INT64, OW_FLOAT32 or OW_FLOAT64.
 void RunReduction(Context& ctx, const OwProgram& program, Body body, const void* closure, int type);

@@ -43,6 +43,15 @@ struct Walker {
     }
   }
 
+  // Up to the end of the axis before the last, the rows are evenly spaced.
+  int64_t EvenRowsLeft() const { return p.shape[p.ndim - 2] - at[p.ndim - 2]; }
+  void SkipEvenRows(int64_t count) {
+    at[p.ndim - 2] += count - 1;
+    for (int i = 0; i < p.operand_count; ++i)
+      offsets[i] += (count - 1) * p.operands[i].strides[p.ndim - 2];
+    NextRow();
+  }
+
   int64_t Step(int i) const { return p.operands[i].strides[p.ndim - 1]; }
   int64_t Offset(int i, int64_t column) const { return offsets[i] + column * Step(i); }
   char* Address(int i, int64_t column = 0) const {
