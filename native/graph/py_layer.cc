@@ -95,9 +95,9 @@ PyMethodDef functions[] = {
 
 void ApplyPyLayer(PyObject* apply, PyObject* arguments, const Handover& given) {
   Application current{given, {}};
-  application = &current;
+  Application* const outer = std::exchange(application, &current);  // a finalizer may record too
   PyObject* const applied = PyObject_Call(apply, arguments, nullptr);
-  application = nullptr;
+  application = outer;
   Ref::Own(applied);
   if (current.context) OverrideNodeMethods(current.context);
 }

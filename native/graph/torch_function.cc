@@ -30,9 +30,10 @@ PyMethodDef functions[] = {
 }  // namespace
 
 void ApplyTorchFunction(PyObject* apply, PyObject* inputs, const TorchHandover& given) {
-  handover = &given;
+  // The collector may run a finalizer that records another call before `Forward` is reached.
+  const TorchHandover* const outer = std::exchange(handover, &given);
   PyObject* const applied = PyObject_Call(apply, inputs, nullptr);
-  handover = nullptr;
+  handover = outer;
   Ref::Own(applied);
 }
 

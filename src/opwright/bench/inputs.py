@@ -60,7 +60,9 @@ def arguments(cases: Cases, operator: Operator, combination: int, size: Size) ->
             given = arguments(cases, forward, combination, size)
             case = Case(op.name, combination, 0, 0)
             return Call(
-                cases.gradient_arguments(forward, given.args, case, mode), "", given.is_fixed
+                cases.gradient_arguments(forward, given.args, case, mode),
+                given.note,
+                given.is_fixed,
             )
     if isinstance(size, Named) and names_in(op).isdisjoint(size.sizes):
         own = ", ".join(sorted(names_in(op))) or "none"
@@ -157,7 +159,7 @@ def _from_cases(cases: Cases, operator: Operator, combination: int, size: Size) 
     if isinstance(size, Named):
         return _like(operator, combination, largest, size, source)
     if not any(
-        tensor.dtype.kind in "iu" and tensor.size > 1 for _, tensor in tensors_of(op.args, largest)
+        _is_integer(tensor) and tensor.size > 1 for _, tensor in tensors_of(op.args, largest)
     ):
         with contextlib.suppress(Untested):  # the note below says what is timed in its place
             return _like(operator, combination, largest, size, source)
@@ -179,17 +181,36 @@ def _like(operator: Operator, combination: int, model: list[Any], size: Size, so
     infos = _checked(operator, sample, size)
     olds = [tensor for _, tensor in tensors_of(op.args, model)]
     news = [info for _, info in tensors_of(op.args, list(infos.values()))]
-    indices = [int(old.max()) for old in olds if old.dtype.kind in "iu" and old.ndim and old.size]
-    for old, new in zip(olds, news, strict=True):
-        for before, after in zip(reversed(old.shape), reversed(new.shape), strict=False):
-            if old.dtype.kind not in "iu" and any(after <= index < before for index in indices):
-                raise Untested(
-                    f"the indices in {source} may not fit an axis of {after}. "
-                    f"Make it at least {before}."
-                )
+    _check_indices_fit(olds, news, source)
     values = iter(olds)
     args = map_tensors(lambda _, info: np.resize(next(values), info.shape), op.args, infos.values())
-    return Call(args, _unnamed(op, sample, size))
+    notes = [_unnamed(op, sample, size)]
+    if any(
+        _is_integer(old) and old.shape != tuple(new.shape)
+        for old, new in zip(olds, news, strict=True)
+    ):
+        notes.append(f"its integers are those of {source}, repeated or cut to fit")
+    return Call(args, ", and ".join(filter(None, notes)))
+
+
+def _is_integer(tensor: Any) -> bool:
+    return tensor.dtype.kind in "iu"
+
+
+def _check_indices_fit(olds: Sequence[Any], news: Sequence[Any], source: str) -> None:
+    """An integer may be an index or an end offset into any other tensor's axis that it fits."""
+    for indices in olds:
+        if not _is_integer(indices) or not indices.size:
+            continue
+        most = int(indices.max())
+        for old, new in zip(olds, news, strict=True):
+            axes = zip(reversed(old.shape), reversed(new.shape), strict=False)
+            for before, after in axes:
+                if old is not indices and after < before and after <= most <= before:
+                    raise Untested(
+                        f"the indices in {source} may not fit an axis of {after}. "
+                        f"Make it at least {before}."
+                    )
 
 
 def _gradients_of(operator: Operator) -> set[str]:

@@ -113,6 +113,9 @@ class _Session:
                     except (Failed, Error) as error:
                         self.failed = True
                         self._skip(f"{op.name} FAILED: {': '.join(map(str, error.args))}")
+                        self._skip(
+                            f"If {op.name} needs special inputs, give them in {op.name}_cases."
+                        )
 
     def _skip(self, reason: str) -> None:
         if reason not in self.skipped:

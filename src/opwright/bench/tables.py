@@ -39,7 +39,10 @@ def of_timings(timings: Sequence[Timing], threads: int) -> str:
             f"{timing.copy_seconds / timing.seconds:.0%}",
             _shown(reference * 1e6 if reference else None, 1),
         ]
-        rows.append(_call(timing) + figures)
+        op, types, shape, target = _call(timing)
+        if "=" in timing.size:  # the largest tensor may not show what --shape has set
+            shape = timing.size
+        rows.append([op, types, shape, target, *figures])
     return f"{table(rows)}\n\nKernels had {threads} thread(s), and copies on the CPU one."
 
 

@@ -31,7 +31,7 @@ def shape_in(text: str) -> dict[str, tuple[int, ...]]:
     for word in filter(None, map(str.strip, text.split(","))):
         name, _, value = (part.strip() for part in word.partition("="))
         run = _TIMES.split(value)
-        if not name or name in sizes or not all(re.fullmatch(r"[0-9]{1,10}", size) for size in run):
+        if not name or name in sizes or not all(re.fullmatch(r"[0-9]{1,18}", size) for size in run):
             raise UsageError(f"--shape must be like n=32,d=4096, with each name once, got '{word}'")
         sizes[name.removeprefix("*")] = tuple(map(int, run))
     if not sizes:

@@ -116,7 +116,7 @@ _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "and": np.bitwise_and,
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
-    "pow": _in_double(np.power),
+    "pow": _in_double(np.float_power),  # np.power takes x ** 0.5 as a square root
     "modulo": np.mod,
     "shift_left": lambda a, b: a << (b & (8 * a.itemsize - 1)),
     "shift_right": lambda a, b: a >> (b & (8 * a.itemsize - 1)),

@@ -114,11 +114,10 @@ class CInterface(NamedTuple):
 def c_interface() -> CInterface | None:
     """None for a torch that lacks one of them. Results then come from `torch.empty_like`."""
     library = ctypes.PyDLL(NAMES.get("library_path"))
-    functions = [getattr(library, name, None) for name in _C_FUNCTIONS]
-    if None in functions:
+    if not all(hasattr(library, name) for name in _C_FUNCTIONS):
         return None
     empty_strided, data_of, release, wrap = (
-        ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions if function
+        ctypes.addressof(ctypes.c_char.in_dll(library, name)) for name in _C_FUNCTIONS
     )
     codes = (getattr(library, f"aoti_torch_dtype_{name}", lambda: -1)() for name in DTYPES)
     return CInterface(empty_strided, data_of, release, wrap, tuple(codes))

@@ -95,12 +95,23 @@ OW_FN constexpr bool IsCostly(int code) {
   }
 }
 
+constexpr bool CameInVersion2(int code) {
+  switch (code) {
+    case OW_EXP2:
+    case OW_LOG2:
+    case OW_FMA:
+    case OW_BIT_CAST:
+    case OW_REQUIRE: return true;
+    default: return IsRowSearch(code);
+  }
+}
+
 // The lowest version that has all that a program uses.
 inline uint32_t VersionFor(const OwProgram& program) {
   bool is_second = program.kind == OW_SCATTER;
   if (IsIndexed(program.kind)) is_second |= program.operands[2].role == OW_ROLE_SKIPPING;
   for (int i = 0; i < program.instruction_count; ++i)
-    is_second |= program.instructions[i].code >= OW_EXP2;
+    is_second |= CameInVersion2(program.instructions[i].code);
   return is_second ? 2 : 1;
 }
 

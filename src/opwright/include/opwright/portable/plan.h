@@ -224,10 +224,6 @@ struct Closure<F, Tuple<O...>, Inputs...> {
   using Real = std::conditional_t<(std::is_same_v<StoredOf<O>, double> || ...) ||
                                       (std::is_same_v<typename Inputs::Stored, double> || ...),
                                   double, float>;
-  static constexpr bool kOnlyBFloat16 =
-      ((Inputs::kRole != OW_ROLE_TENSOR || std::is_integral_v<typename Inputs::Stored> ||
-        std::is_same_v<typename Inputs::Stored, bfloat16>) &&
-       ...);
   static constexpr int kOutputs = sizeof...(O);
   static constexpr int kOperands = kOutputs + ((Inputs::kRole >= 0) + ... + 0);
 

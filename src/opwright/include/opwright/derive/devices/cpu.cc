@@ -15,7 +15,7 @@ namespace ow::derive {
 namespace {
 
 using namespace detail;
-using B = Simd<float, false>;
+using B = Simd<float>;
 
 constexpr int64_t kTile = 256;  // elements
 

@@ -243,7 +243,7 @@ struct CpuRow {
 };
 
 template <class Step>
-using SimdFor = Simd<typename Step::Real, Step::kOnlyBFloat16>;
+using SimdFor = Simd<typename Step::Real>;
 
 template <class Step>
 void RunRow(const void* closure, Stretch& stretch) {

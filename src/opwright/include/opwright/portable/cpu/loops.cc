@@ -165,6 +165,7 @@ void RunShortRows(Context& ctx, const OwProgram& p, Body body, const void* closu
 
 struct alignas(64) Spare::Block {
   Block* next;
+  size_t bytes;
 };
 
 Spare::~Spare() {
@@ -174,10 +175,11 @@ Spare::~Spare() {
 void* Spare::Take(size_t bytes) {
   if (const size_t lines = bytes / 64 * 64 + 64; lines <= sizeof own_ - used_)
     return own_ + std::exchange(used_, used_ + lines);
+  while (*next_ && (*next_)->bytes < bytes) free(std::exchange(*next_, (*next_)->next));
   if (!*next_) {
     *next_ = static_cast<Block*>(aligned_alloc(64, bytes / 64 * 64 + 128));
     if (!*next_) throw std::bad_alloc();
-    (*next_)->next = nullptr;
+    **next_ = {nullptr, bytes};
   }
   Block* const block = *next_;
   next_ = &block->next;

@@ -10,7 +10,7 @@ namespace ow::detail {
 
 inline constexpr int64_t kMostAtOnce = 32;  // elements that a functor is run on together
 
-// Memory for one thread. After `Reuse`, the same requests get the same memory again.
+// Memory for one thread. After `Reuse`, what it has given out is given out again.
 class Spare {
  public:
   Spare() {}

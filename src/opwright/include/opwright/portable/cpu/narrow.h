@@ -106,8 +106,6 @@ struct Halves {
     return Floats(Widen(from) << 16);
   }
 
-  // Rounding could turn a NaN into a number, unless its lower half is zero.
-  template <bool kShortNans>
   static OW_FN void Store(bfloat16* to, Floats values, bool streamed) {
 #if OW_X86_LEVEL == 4
     // Not every such CPU has this instruction, and it would flush a denormal to zero.
@@ -127,7 +125,7 @@ struct Halves {
 #endif
     const Unsigned bits = Unsigned(values);
     Unsigned rounded = bits + 0x7fff + (bits >> 16 & 1);
-    if constexpr (!kShortNans) rounded |= Unsigned(values != values);
+    rounded |= Unsigned(values != values);  // rounding could turn a NaN into a number
 #if OW_X86_LEVEL == 3
     if constexpr (kLanes == 8) {
       constexpr Bytes kOrder = {2,  3,  6,  7,  10, 11, 14, 15, -1, -1, -1, -1, -1, -1, -1, -1,
@@ -162,7 +160,6 @@ struct Halves {
     return values;
   }
 
-  template <bool>
   static OW_FN void Store(float16* to, Floats values, [[maybe_unused]] bool streamed) {
 #if OW_X86_LEVEL >= 3
     if constexpr (kLanes >= 8) {

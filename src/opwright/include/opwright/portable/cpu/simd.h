@@ -20,8 +20,7 @@ struct Part {
   int64_t count;
 };
 
-// With kShortNans no tensor is floating but in bfloat16, so every NaN fits in one.
-template <class R, bool kShortNans>
+template <class R>
 struct Simd {
   using Real = R;
   static constexpr int kLanes = kVectorBytes / sizeof(Real);
@@ -33,8 +32,6 @@ struct Simd {
 
   template <class T>
   static OW_FN Raw<T> Constant(T number) {
-    if constexpr (kShortNans && std::is_floating_point_v<T>)
-      number = number != number ? T(__builtin_nanf("")) : number;
     return Splat<Raw<T>>(std::is_same_v<T, bool> ? -Lane<T>(number) : Lane<T>(number));
   }
 
@@ -153,7 +150,7 @@ struct Simd {
     } else if constexpr (std::is_arithmetic_v<T>) {
       StoreBytes(to, __builtin_convertvector(values, Vector<T, kLanes>), streamed);
     } else if constexpr (sizeof(T) == 2) {
-      Halves<kLanes>::template Store<kShortNans>(to, values, streamed);
+      Halves<kLanes>::Store(to, values, streamed);
     } else if constexpr (Eighths<T, kLanes>::kHasVectorCode) {
       Eighths<T, kLanes>::Store(to, values);
     } else {

@@ -177,13 +177,12 @@ class Lookahead {
     for (int i = p.output_count; i < p.operand_count && count_ < 2; ++i) {
       const OwOperand& input = p.operands[i];
       if (input.role != OW_ROLE_TENSOR || input.strides[p.ndim - 1] != 1) continue;
-      const int64_t next_row = p.ndim > 1 ? input.strides[p.ndim - 2] : 0;
-      if (p.ndim > 1 ? !next_row : p.kind == OW_ROWS) continue;
-      if (count_ && ItemSize(input) != item_) continue;
+      const int64_t distance = Distance(p, input);
+      if (distance == 0 || (count_ > 0 && ItemSize(input) != item_)) continue;
       item_ = ItemSize(input);
-      const bool is_long = p.kind != OW_ROWS && (!next_row || RowLength(p) * item_ > 4 * kPage);
-      inputs_[1] = inputs_[count_++] = {i, is_long ? kPage : next_row * item_};
+      inputs_[count_++] = {i, distance};
     }
+    if (count_ == 1) inputs_[1] = inputs_[0];
   }
 
   void Aim(const Walker& walker, int64_t column, Stretch& stretch) const {
@@ -194,7 +193,13 @@ class Lookahead {
   }
 
  private:
-  static constexpr int64_t kPage = 4096;
+  // To the next row, or in a map's long row to the next page. 0 if there is nothing to fetch.
+  static int64_t Distance(const OwProgram& p, const OwOperand& input) {
+    constexpr int64_t kPage = 4096;
+    const int64_t next_row = p.ndim > 1 ? input.strides[p.ndim - 2] * ItemSize(input) : 0;
+    const bool is_long = RowLength(p) * ItemSize(input) > 4 * kPage;
+    return p.kind != OW_ROWS && is_long ? kPage : next_row;
+  }
 
   struct Input {
     int operand;

@@ -33,7 +33,7 @@ OW_FN void Write(S* to, V v) {
     const Lanes<S, kLanes> stored = Convert<S>(v);
     __builtin_memcpy(to, &stored, sizeof stored);
   } else if constexpr (kIsHalves<S, kLanes>) {
-    detail::Halves<kLanes>::template Store<false>(to, v, false);
+    detail::Halves<kLanes>::Store(to, v, false);
   } else {
     for (int i = 0; i < kLanes; ++i) to[i] = S(Lane(v, i));
   }
