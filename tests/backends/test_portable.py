@@ -6,6 +6,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from back_ends import strict_copy
 from support import (
@@ -364,3 +365,23 @@ def test_the_interpreter_reads_programs_as_the_header_lays_them_out(tmp_path):
         f"-I{REPOSITORY}/src/opwright/include",
         tmp_path / "a.c",
     )
+
+
+def test_a_nan_made_of_bits_stays_one_in_bfloat16(ml_dtypes):
+    ops = opwright.load_inline(
+        "of_bits:\n  args:\n    i: int32[n]\n  returns:\n    out: bfloat16[n]\n",
+        portable="""
+        #include <opwright/portable.h>
+        struct Real {
+          template <class I>
+          OW_FN auto operator()(I i) const { return ow::bit_cast<float>(i); }
+        };
+        void OfBits(ow::Context& ctx, ow::In<int32_t> i, ow::Out<ow::bfloat16> out) {
+          ow::map(ctx, Real{}, out, i);
+        }
+        OW_KERNEL(of_bits, OfBits);
+        """,
+    )
+    # The denormal keeps a CPU that has a conversion instruction from using it.
+    out = ops.of_bits(np.array([0x7FFFFFFF, 0x7F800001, -1, 1] * 16, "i4")).astype("f4")
+    assert np.isnan(out).tolist() == [True, True, True, False] * 16

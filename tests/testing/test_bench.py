@@ -2,8 +2,12 @@
 
 import json
 
+import numpy as np
 import pytest
 from support import cli, tiny_project
+
+from opwright.bench import inputs
+from opwright.testing.outcome import Untested
 
 DECLARATIONS = {
     "gated": "x: float32[..., 2*d]",
@@ -81,6 +85,7 @@ def test_sizes_by_name(project):
     assert shapes["square"] == [[32, 32]]
     assert "square: --shape names none of its sizes, which are: n" in said
     assert "heads: --shape leaves b=8, h=8" in said
+    assert "its integers are those of lookup_cases, repeated or cut to fit" in said
 
 
 @pytest.mark.parametrize(
@@ -95,3 +100,12 @@ def test_sizes_by_name(project):
 )
 def test_shapes_that_cannot_be_timed(project, shape, status, words):
     assert words in cli("bench", project, "--op", "lookup", "--shape", shape, status=status)
+
+
+@pytest.mark.parametrize("table", ["f4", "i1"])
+@pytest.mark.parametrize("indices", [[0, 3, 10], 5])
+def test_an_offset_or_a_lone_index_keeps_its_axis_from_shrinking(table, indices):
+    olds = [np.zeros((10, 2), table), np.array(indices)]
+    inputs._check_indices_fit(olds, [np.zeros((12, 2)), olds[1]], "its cases")
+    with pytest.raises(Untested, match="may not fit an axis of 4"):
+        inputs._check_indices_fit(olds, [np.zeros((4, 2)), olds[1]], "its cases")
