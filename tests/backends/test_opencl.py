@@ -258,7 +258,7 @@ def test_the_plugin_itself_refuses_what_it_cannot_read(opencl_site, tmp_path):
         }
         int main(void) {
           Compile((OwProgram){1, sizeof(OwProgram) + 8, OW_SMALLEST});
-          Compile((OwProgram){1, sizeof(OwProgram), OW_SMALLEST + 1});
+          Compile((OwProgram){1, sizeof(OwProgram), OW_SCATTER + 1});
           Compile((OwProgram){1, offsetof(OwProgram, constants), OW_MAP});
           Compile((OwProgram){1, sizeof(OwProgram), .operand_count = 1, .operands[0].dtype = {99}});
         }

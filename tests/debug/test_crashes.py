@@ -67,7 +67,8 @@ CALLED = "import faults, numpy; faults.root(numpy.ones(1))\n"
         (ENABLE, "Fatal Python error"),
         (CALLED + ENABLE, "Fatal Python error"),
         (CALLED + ENABLE + "import opwright; opwright.use(None)", "Fatal Python error"),
-        (CALLED + "import paddle", "FatalError"),
+        # Paddle imports TVM-FFI if it can, whose handler would take the place of Paddle's.
+        (CALLED + "import sys; sys.modules['tvm_ffi'] = None; import paddle", "FatalError"),
     ],
 )
 def test_other_handlers_still_run(faults_site, before, theirs, paddle):

@@ -43,6 +43,7 @@ DEMONSTRATED = [
     "softmax",
     "dropout",
     "rotary_embedding",
+    "write_kv_cache",
     "get_padding_offset",
 ]
 WARNINGS = {
@@ -92,11 +93,12 @@ def test_opwright_keeps_to_the_stable_python_abi(opwright_wheel):
 
 
 def check_targets(wheel, cpus, gpus, ptx=()):
+    """The example declares 12 ops, and the rest are derived."""
     libraries = json.loads(cli("inspect", wheel, "--json"))["libraries"]
     assert [(one["targets"], one["images"], len(one["ops"])) for one in libraries] == [
-        *(([name], [], 15) for name in cpus),
-        *(([name], [name, *ptx], 15) for name in gpus),
-        (["portable"], [], 14),
+        *(([name], [], 54) for name in cpus),
+        *(([name], [name, *ptx], 54) for name in gpus),
+        (["portable"], [], 53),
     ]
 
 
@@ -113,7 +115,7 @@ def test_the_example_builds_for_all_its_targets_and_for_rocm(tmp_path):
     check_targets(wheel_in(project / "dist"), cpus, gpus)
     assert "rotary_embedding.cu" in cli("inspect", site / "llm_ops", "--device", "sm_86")
     cli("build", project, "--targets", "gfx90a", "-o", tmp_path / "rocm")
-    assert re.search(r"gfx90a +14 of 15", cli("inspect", wheel_in(tmp_path / "rocm")))
+    assert re.search(r"gfx90a +11 of 12", cli("inspect", wheel_in(tmp_path / "rocm")))
 
 
 def test_the_example_passes_its_own_tests(example_site, torch, ml_dtypes):
@@ -205,7 +207,7 @@ def test_the_examples_gpu_kernels_waste_no_traffic_and_no_registers(installed, e
     for one in large:
         assert one["traffic"] <= 1.05, one
         assert (one["load_width"], one["spill_bytes"], one["bank_conflicts"]) == (16, 0, 0), one
-        assert one["loads_together"] > 1, one
+        assert one["loads_together"] > 1 or one["op"] == "write_kv_cache", one  # it has one input
         assert one["blocks"] >= 128, one
         assert one["registers"] <= 64 or one["op"].endswith("_grad"), one
 

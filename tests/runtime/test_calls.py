@@ -405,7 +405,7 @@ def test_a_program_that_cannot_be_read_is_refused(tmp_path):
     files = {"ops.yaml": declaration, "kernels/cpu/double.cc": kernel}
     code = """
         import opwright, tiny
-        for program in [(1, 0, 0), (2, 0, 0), (1, 4, 0), (1, 0, 10), (1, 0, -1)]:
+        for program in [(1, 0, 0), (3, 0, 0), (1, 4, 0), (1, 0, 11), (1, 0, -1)]:
             try:
                 print(tiny.submit(*program))
             except opwright.KernelError as error:

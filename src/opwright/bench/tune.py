@@ -60,7 +60,8 @@ class Tuner:
     def _is_wanted(self, use: Use, dtypes: Sequence[str]) -> bool:
         op = self._bench.project.ops[use.op]
         first = op.combinations[self._combination(use)][:1]
-        return op in self._bench.ops and (not dtypes or not first or first[0] in dtypes)
+        is_named = any(op.name == named.name for named in self._bench.ops)
+        return is_named and (not dtypes or not first or first[0] in dtypes)
 
     def run(self, reporter: Reporter) -> list[Tuned]:
         total = sum(len(use.kernel.configs) for use in self.uses)

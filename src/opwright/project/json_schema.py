@@ -29,6 +29,7 @@ def ops_schema() -> Schema:
         "args": _named(TEXT.schema) | {"properties": {KEYWORD_MARKER: {"type": "null"}}},
         "returns": _named(TEXT.schema),
         "require": one_or_more(TEXT.schema),
+        "split": one_or_more(TEXT.schema),
         "effects": FLAG.schema,
         "aliases": _named(TEXT.schema),
     }

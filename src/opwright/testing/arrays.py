@@ -16,6 +16,7 @@ from opwright.frameworks.numpy.dtypes import as_stored
 from opwright.schema.dtypes import DTYPES, INEXACT, NARROW
 from opwright.schema.evaluate import TensorInfo
 from opwright.schema.model import Kind, Op, Param
+from opwright.schema.samples import row_major
 from opwright.testing.outcome import Untested
 
 
@@ -102,7 +103,12 @@ def random_tensor(rng: np.random.Generator, info: TensorInfo, scale: int = 1) ->
 def info_of(tensor: Any) -> TensorInfo:
     if is_sparse(tensor):
         return TensorInfo(tensor.dtype.name, tensor.shape, (0, 0), 0, tensor.indices.dtype.name)
-    strides = tuple(stride // tensor.itemsize for stride in tensor.strides)
+    # As in a call, a size of one and an empty tensor have dense strides, whatever NumPy reports.
+    dense = row_major([max(size, 1) for size in tensor.shape])
+    strides = tuple(
+        stride // tensor.itemsize if tensor.size and size > 1 else usual
+        for size, stride, usual in zip(tensor.shape, tensor.strides, dense, strict=True)
+    )
     return TensorInfo(tensor.dtype.name, tensor.shape, strides)
 
 

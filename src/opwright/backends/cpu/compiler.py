@@ -24,7 +24,10 @@ _MACHINES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64
 _NOT_FAST = ("-fno-fast-math", "-fno-math-errno", "-fno-trapping-math")
 # clang would warn of that, under a name that depends on its release.
 _UNWARNED = ("-Wno-unknown-warning-option", "-Wno-overriding-option", "-Wno-overriding-t-option")
-EXACT_FLAGS = {"gcc": _NOT_FAST, "clang": (*_NOT_FAST, *_UNWARNED)}
+EXACT_FLAGS = {
+    "gcc": (*_NOT_FAST, "-fno-single-precision-constant"),
+    "clang": (*_NOT_FAST, *_UNWARNED),
+}
 _INSTALL = "Install g++ (on Debian and Ubuntu: apt install g++), or set CXX."
 
 

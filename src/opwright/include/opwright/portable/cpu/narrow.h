@@ -75,7 +75,7 @@ struct Halves {
   }
 
 #if OW_X86_LEVEL == 3
-  using Bytes = Vector<char, 32>;
+  using Bytes = Vector<int8_t, 32>;
 #endif
 
   static OW_FN Floats Load(const bfloat16* from) {
