@@ -89,7 +89,7 @@ struct Halves {
 #else
       const Bytes both = Bytes(__builtin_ia32_vbroadcastsi256(half));
 #endif
-      return Floats(__builtin_ia32_pshufb256(both, kOrder));
+      return Floats(__builtin_ia32_pshufb256(Vector<char, 32>(both), Vector<char, 32>(kOrder)));
     }
 #elif OW_X86_LEVEL == 4
     if constexpr (kLanes == 16) {
