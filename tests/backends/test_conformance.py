@@ -367,6 +367,15 @@ def test_scatter(ops, indexing):
     assert_array_equal(out, want)
 
 
+def test_scatter_of_many_long_rows(ops):
+    places = np.random.default_rng(0).permutation(400)[:300]
+    source, out = np.arange(300 * 512, dtype="f4").reshape(300, 512), np.zeros((400, 512), "f4")
+    want = out.copy()
+    want[places] = source
+    ops.assign(out, source, places[:, None], 0)
+    assert_array_equal(out, want)
+
+
 def test_one_of_several_writes_stays(ops):
     out = np.zeros((3, 64), "f4")
     ops.assign(out, np.arange(1, 41, dtype="f4")[:, None], np.ones((40, 1), "i8"), 0)

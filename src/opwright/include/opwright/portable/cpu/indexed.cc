@@ -43,12 +43,15 @@ void CheckIndices(const OwProgram& p) {
                  });
 }
 
-void ScatterInOrder(const OwProgram& p) {
+constexpr int64_t kShares = 8;
+
+// It writes only where the index, modulo kShares, is from `first` to before `last`.
+void ScatterInOrder(const OwProgram& p, int64_t first = 0, int64_t last = kShares) {
   const int64_t size = ItemSize(p.operands[0]);
   const auto write = [&](const Walker& walker, int64_t column, int64_t count, int64_t* indices) {
     const int64_t run = walker.Step(2) ? 1 : count;  // the elements that share an index
     for (int64_t i = 0; i < count; i += run) {
-      if (indices[i] < 0) continue;
+      if (indices[i] < 0 || indices[i] % kShares < first || indices[i] % kShares >= last) continue;
       CopyElements(walker.Address(0, column + i) + indices[i] * p.step * size, walker.Step(0),
                    walker.Address(1, column + i), walker.Step(1), run, size);
     }
@@ -301,6 +304,13 @@ void RunScatter(Context& ctx, const OwProgram& whole) {
   int shared = 0;
   while (shared < whole.ndim && whole.operands[0].strides[shared] == 0) ++shared;
   if (shared == whole.ndim) return ScatterInOrder(whole);
+  if (shared == whole.ndim - 1 && whole.operands[2].strides[shared] == 0 &&
+      RowCount(whole) >= 4 * kShares && RowLength(whole) >= kTile) {
+    // Whole rows move. Each place belongs to one thread, so the last write to it still stays.
+    const int64_t grain = kShares * 2 * kGrain / (RowCount(whole) * RowLength(whole)) + 1;
+    return ctx.parallel_for(
+        kShares, grain, [&](int64_t first, int64_t last) { ScatterInOrder(whole, first, last); });
+  }
   const int64_t length = whole.shape[shared];
   const int64_t least =
       shared == whole.ndim - 1 ? kTile : 1;  // so that threads share no cache line
