@@ -312,14 +312,17 @@ def test_every_part_compiles_for_amd_gpus_without_a_warning(tmp_path):
     need_tool("hipcc")
     site = build_site(strict_copy(tmp_path), "--targets", "gfx90a")
     library = json.loads((site / "conformance/manifest.json").read_text())["libraries"][0]
-    assert (library["images"], len(library["kernels"])) == (["gfx90a"], 15)
+    assert (library["images"], len(library["kernels"])) == (["gfx90a"], 20)
 
 
 @pytest.mark.parametrize("target", ["sm_80", "gfx90a"])
-def test_a_functor_on_a_gpu_can_use_named_constants(tmp_path, target):
+def test_a_functor_on_a_gpu_can_use_named_constants_and_require(tmp_path, target):
     need_toolkit() if target == "sm_80" else need_tool("hipcc")
     text = PORTABLE.replace("struct Twice", "constexpr double kTwo = 2;\nstruct Twice").replace(
         "2 * x", "ow::where(x < kTwo, kTwo, ow::clamp(kTwo * x, -kTwo, kTwo)) + ow::exp(kTwo)"
+    )
+    text = text.replace(
+        "    return ow::where", '    ow::require(x == x, "no NaN");\n    return ow::where'
     )
     project = portable_project(tmp_path, files={"kernels/portable/double.cc": text})
     assert f"tiny/lib-{target}.so" in cli("build", project, "--targets", target)

@@ -13,6 +13,10 @@
 #include <type_traits>
 #include <utility>
 
+#ifdef __HIP__
+#include <hip/hip_runtime.h>  // for the device's printf
+#endif
+
 namespace ow::detail {
 
 template <class...>
