@@ -85,7 +85,7 @@ def test_the_suite_passes_with_a_gpus_groups(opencl_site, tmp_path):
     """PoCL would otherwise give each row to one work-item."""
     env = {"PYTHONPATH": opencl_site, "OPWRIGHT_OPENCL_GROUP": 8}
     output = cli("test", "--device", "opencl", cwd=tmp_path, env=env)
-    assert output.endswith("21 passed, 0 failed, 0 untested (seed 0)\n")
+    assert output.endswith("26 passed, 0 failed, 0 untested (seed 0)\n")
 
 
 def test_new_attributes_and_shapes_compile_nothing_and_programs_stay_on_disk(sites, tmp_path):
