@@ -62,10 +62,16 @@ def derivative(order, function, inputs):
     return function(*inputs)
 
 
-def assert_same_derivatives(op, twin, args, orders=ORDERS, tolerance=1e-9, **roles):
+def assert_same_derivatives(
+    op, twin, args, orders=ORDERS, tolerance=1e-9, skips_nan=False, **roles
+):
+    """With `skips_nan`, any value may stand where torch has NaN."""
     for order in orders:
         got = derivative(order, *as_pure(op, args, **roles))
         want = derivative(order, *as_pure(twin, args, **roles))
+        if skips_nan:
+            got = [ours.where(~theirs.isnan(), 0) for ours, theirs in zip(got, want, strict=True)]
+            want = [theirs.where(~theirs.isnan(), 0) for theirs in want]
         torch.testing.assert_close(
             got,
             want,
