@@ -47,9 +47,9 @@ def check_not_captured(op: Op, args: Sequence[Any]) -> None:
         for tensor in as_items(value) if arg.mut else ():
             if not torch.is_tensor(tensor) or not is_inexact(tensor):
                 continue
-            nothing = tensor.detach().unsqueeze(0)[:0]
             try:
-                nothing.zero_()
+                with torch.no_grad():  # torch 2.8 lets a detached tensor be written
+                    tensor.unsqueeze(0)[:0].zero_()
             except RuntimeError as error:
                 raise ArgumentError(
                     f"{op.name}: '{arg.name}' is written in place, so it cannot be a tensor from "
