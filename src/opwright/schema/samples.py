@@ -35,8 +35,13 @@ class Sample(NamedTuple):
 
 def info_of(tensor: TensorType, types: dict[str, str], shape: tuple[int, ...]) -> TensorInfo:
     """That of a contiguous tensor of a declared type."""
-    strides = row_major([max(size, 1) for size in shape])
+    strides = dense_strides(shape)
     return TensorInfo(tensor.dtype(types), shape, strides, indices=tensor.index_dtype(types))
+
+
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    """Those that a call gives a contiguous tensor. An empty axis counts as one element."""
+    return row_major([max(size, 1) for size in shape])
 
 
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from opwright.frameworks.numpy.dtypes import as_stored
 from opwright.schema.dtypes import DTYPES, INEXACT, NARROW
 from opwright.schema.evaluate import TensorInfo
 from opwright.schema.model import Kind, Op, Param
-from opwright.schema.samples import row_major
+from opwright.schema.samples import dense_strides
 from opwright.testing.outcome import Untested
 
 
@@ -104,7 +104,7 @@ def info_of(tensor: Any) -> TensorInfo:
     if is_sparse(tensor):
         return TensorInfo(tensor.dtype.name, tensor.shape, (0, 0), 0, tensor.indices.dtype.name)
     # As in a call, a size of one and an empty tensor have dense strides, whatever NumPy reports.
-    dense = row_major([max(size, 1) for size in tensor.shape])
+    dense = dense_strides(tensor.shape)
     strides = tuple(
         stride // tensor.itemsize if tensor.size and size > 1 else usual
         for size, stride, usual in zip(tensor.shape, tensor.strides, dense, strict=True)
